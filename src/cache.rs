@@ -1,0 +1,101 @@
+//! The handle.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::control::Control;
+use crate::engine::{Engine, Invalidation};
+use crate::purge::Purge;
+use crate::stats::Stats;
+
+/// One node of a two-tier cache. Clones are cheap and share everything.
+///
+/// ```
+/// use tower_tiered_cache::Cache;
+///
+/// # #[tokio::main] async fn main() -> Result<(), tower_tiered_cache::BuildError> {
+/// let cache = Cache::builder("shop").build()?;
+/// cache.invalidate_path("/products/7").await;
+/// assert_eq!(cache.stats().invalidations.sent, 1);
+/// cache.shutdown().await;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Cache(Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) name: String,
+    pub(crate) version: String,
+    pub(crate) ttl: Duration,
+    pub(crate) control: Control,
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.engine.stop();
+    }
+}
+
+impl Cache {
+    pub(crate) fn new(shared: Shared) -> Self {
+        Self(Arc::new(shared))
+    }
+
+    #[inline]
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.0
+    }
+
+    #[inline]
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        &self.0.engine
+    }
+
+    /// Invalidates what `purge` names, in both tiers and on every node, along with any load of it
+    /// that is under way. The cost does not depend on the number of entries.
+    pub async fn invalidate(&self, purge: Purge) -> Invalidation {
+        self.engine().invalidate(&purge.marks().collect::<Vec<_>>()).await
+    }
+
+    /// Invalidates the responses at a path. See [`Purge::path`].
+    pub async fn invalidate_path(&self, path: impl AsRef<str>) -> Invalidation {
+        self.invalidate(Purge::new().path(path)).await
+    }
+
+    /// Invalidates the entries with a tag. See [`Purge::tag`].
+    pub async fn invalidate_tag(&self, tag: impl AsRef<str>) -> Invalidation {
+        self.invalidate(Purge::new().tag(tag)).await
+    }
+
+    /// Invalidates one user's responses. See [`CacheLayer::partition`](crate::CacheLayer::partition).
+    pub async fn invalidate_partition(&self, partition: impl AsRef<str>) -> Invalidation {
+        self.invalidate(Purge::new().partition(partition)).await
+    }
+
+    /// Invalidates everything that was loaded through the cache.
+    pub async fn invalidate_all(&self) -> Invalidation {
+        self.invalidate(Purge::new().all()).await
+    }
+
+    /// This node's figures.
+    pub fn stats(&self) -> Stats {
+        self.engine().stats()
+    }
+
+    /// Gives background work up to two seconds to finish, delivers pending invalidations, and
+    /// closes the connections. Call it after the server has stopped taking requests; any that
+    /// still come are served as in an outage.
+    ///
+    /// [`Invalidation::Pending`] means that L2 was down and some invalidations are lost.
+    pub async fn shutdown(&self) -> Invalidation {
+        self.engine().shutdown().await
+    }
+}
+
+impl fmt::Debug for Cache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cache").field("name", &self.0.name).finish_non_exhaustive()
+    }
+}

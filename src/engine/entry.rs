@@ -1,0 +1,43 @@
+//! An entry in memory.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::ledger::Provenance;
+use crate::clock::Moment;
+use crate::envelope::Revision;
+use crate::life::Life;
+use crate::tag::Tag;
+
+/// A decoded value, ready to serve.
+pub(crate) trait Payload: Send + Sync + 'static {
+    /// The bytes that it holds on the heap.
+    fn weight(&self) -> usize;
+}
+
+/// An [`Entry`] of any payload.
+pub(super) type AnyEntry = Arc<dyn Any + Send + Sync>;
+
+pub(crate) struct Entry<V> {
+    pub(crate) value: V,
+    pub(crate) life: Life,
+    pub(super) born: Moment,
+    pub(super) revision: Revision,
+    pub(super) provenance: Provenance,
+}
+
+impl<V: Payload> Entry<V> {
+    #[inline]
+    pub(crate) fn age(&self, now: Moment) -> Duration {
+        now - self.born
+    }
+
+    pub(crate) fn tags(&self) -> &[Tag] {
+        self.provenance.tags()
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        size_of::<Self>() + size_of_val(self.tags()) + self.value.weight()
+    }
+}

@@ -1,0 +1,173 @@
+//! A caller's turn to ask the origin, and the one way that a result enters the cache.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::Engine;
+use super::entry::{Entry, Payload};
+use super::flight::{Aim, Lead, Outcome};
+use super::lease::{Keeper, Write};
+use super::ledger::{Provenance, Standing, Ticket};
+use super::read::{Attempt, Query, Tiers};
+use crate::clock::Moment;
+use crate::envelope::{Header, Revision};
+use crate::key::{Digest, Key};
+use crate::life::Life;
+use crate::store::lease::{Audience, Release, Unleased};
+use crate::tag::Tag;
+
+/// What a pending write costs besides its payload.
+const WRITE_OVERHEAD: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// Others may be waiting for this load.
+    Leader,
+    /// Nobody is.
+    Alone,
+    /// The same, because the load that this reader waited for has failed.
+    AfterFailure,
+}
+
+/// A result to store.
+pub(crate) struct Fill<V> {
+    pub(crate) value: V,
+    /// The pieces of what [`Query::decode`] reads.
+    pub(crate) payload: Vec<Bytes>,
+    pub(crate) life: Life,
+    /// Every tag, with those of the query, and no more than [`crate::tag::MAX_TAGS`].
+    pub(crate) tags: Vec<Tag>,
+}
+
+/// What the node knew before the origin was asked.
+#[derive(Clone, Copy)]
+pub(crate) struct Start(Ticket);
+
+impl Start {
+    pub(crate) fn at(self) -> Moment {
+        self.0.at
+    }
+}
+
+/// Ask the origin only after receiving this. If it is dropped, a waiter takes over.
+pub(crate) struct Load {
+    pub(crate) role: Role,
+    engine: Arc<Engine>,
+    key: Key,
+    digest: Digest,
+    tiers: Tiers,
+    audience: Audience,
+    ticket: Ticket,
+    seen: Option<Revision>,
+    lead: Option<Lead>,
+    lease: Option<Keeper>,
+}
+
+impl Engine {
+    /// For a caller who asks the origin without a [`Load`], and may want one afterwards.
+    pub(crate) fn start_load(&self, now: Moment) -> Start {
+        Start(self.ledger.ticket(now))
+    }
+
+    /// A load that waited for nobody and began at `start`. It may replace `old`.
+    pub(crate) fn load_alone<V: Payload>(
+        self: &Arc<Self>,
+        query: &Query<'_, V>,
+        old: Option<&Entry<V>>,
+        start: Start,
+    ) -> Box<Load> {
+        let attempt = Attempt::new(self, query, Aim::Read, old.map(|old| old.revision));
+        Box::new(Load { ticket: start.0, ..Load::new(&attempt, Role::Alone, None, None) })
+    }
+}
+
+impl Load {
+    pub(super) fn new<V>(attempt: &Attempt<'_, V>, role: Role, lead: Option<Lead>, lease: Option<Keeper>) -> Self {
+        let (engine, query) = (attempt.engine, attempt.query);
+        Self {
+            role,
+            engine: engine.clone(),
+            key: query.key.clone(),
+            digest: attempt.digest,
+            tiers: query.tiers,
+            audience: query.audience,
+            ticket: engine.ledger.ticket(engine.clock.now()),
+            seen: attempt.seen,
+            lead,
+            lease,
+        }
+    }
+
+    /// Puts the result in L1 and hands it to the waiters. L2 gets it in the background.
+    pub(crate) fn commit<V: Payload>(mut self, fill: Fill<V>) -> Arc<Entry<V>> {
+        let engine = self.engine.clone();
+        let now = engine.clock.now();
+        let provenance = Provenance::loaded(&self.ticket, fill.tags);
+        let entry =
+            Arc::new(Entry { value: fill.value, life: fill.life, born: now, revision: Revision::new(), provenance });
+        if engine.uses_l1(self.tiers) && engine.ledger.judge_copy(&entry.provenance, now).is_usable() {
+            engine.l1.insert(&self.key, &entry, now);
+        }
+        engine.notes.remove(&self.key, self.audience, now);
+        if let Some(lead) = self.lead.take() {
+            lead.finish(Outcome::Loaded(entry.clone()));
+        }
+        match (self.write(&entry, fill.payload), self.lease.take()) {
+            (Some(write), Some(lease)) => lease.write(write),
+            (Some(write), None) if !engine.breaker.is_down() => {
+                engine.tasks.spawn(async move { write.send(&self.engine, None).await });
+            }
+            _ => {}
+        }
+        entry
+    }
+
+    fn write<V: Payload>(&self, entry: &Entry<V>, payload: Vec<Bytes>) -> Option<Write> {
+        let engine = &self.engine;
+        if engine.ledger.judge(&entry.provenance) == Standing::Invalid {
+            return None;
+        }
+        let size = u32::try_from(WRITE_OVERHEAD + payload.iter().map(Bytes::len).sum::<usize>()).ok()?;
+        let header = Header {
+            key: self.digest,
+            stamp: entry.provenance.stamp(),
+            born: engine.ledger.alignment()?.to_store(entry.born),
+            life: entry.life,
+            tags: entry.tags().to_vec(),
+        };
+        Some(Write {
+            revision: entry.revision,
+            header,
+            payload,
+            expires: entry.born + entry.life.kept,
+            unleased: Unleased::Replace(self.seen),
+            _budget: engine.write_budget.clone().try_acquire_many_owned(size).ok()?,
+        })
+    }
+
+    /// The origin failed. What is stored stays, and the waiters are released together.
+    pub(crate) fn fail(self) {
+        self.release(Release::Failed);
+    }
+
+    /// The result may not be shared. The waiters are released together, and later readers are told
+    /// not to wait. What it was to replace is dropped.
+    pub(crate) fn withhold(self) {
+        self.engine.notes.add(&self.key, self.audience, self.engine.clock.now());
+        if self.seen.is_some() {
+            self.engine.l1.remove(&self.key);
+        }
+        let how = Release::Unshared(self.audience);
+        self.release(how);
+    }
+
+    fn release(self, how: Release) {
+        if let Some(lease) = self.lease {
+            lease.release(how);
+        }
+        if let Some(lead) = self.lead {
+            lead.finish(Outcome::Released(how));
+        }
+    }
+}

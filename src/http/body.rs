@@ -1,0 +1,135 @@
+//! The body of a response that has passed through the layer.
+
+use std::any::Any;
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes};
+use http_body::{Body, Frame, SizeHint};
+use pin_project_lite::pin_project;
+use tokio::sync::mpsc::UnboundedReceiver;
+
+pin_project! {
+    /// The response body of [`CacheService`](crate::CacheService). It fails only as the inner
+    /// service's body does.
+    pub struct ResponseBody<B>
+    where
+        B: Body,
+    {
+        #[pin]
+        kind: Kind<B>,
+    }
+}
+
+pin_project! {
+    #[project = KindProjection]
+    enum Kind<B>
+    where
+        B: Body,
+    {
+        Whole { bytes: Bytes },
+        Inner { #[pin] body: B },
+        Relayed { pieces: UnboundedReceiver<Piece<B>>, remaining: Option<u64> },
+        Rest { body: Pin<Box<B>> },
+    }
+}
+
+/// What the task that collects a body sends to its client.
+pub(super) enum Piece<B: Body> {
+    Frame(Result<Frame<Bytes>, B::Error>),
+    /// The cache has given up, and the client reads on at its own pace.
+    Rest(Pin<Box<B>>),
+    End,
+    /// The body panicked. It does so again for the client, as it would without the cache, so that
+    /// a part is not taken for the whole.
+    Panic(Box<dyn Any + Send>),
+}
+
+impl<B: Body> ResponseBody<B> {
+    #[inline]
+    pub(super) fn whole(bytes: Bytes) -> Self {
+        Self { kind: Kind::Whole { bytes } }
+    }
+
+    pub(super) fn inner(body: B) -> Self {
+        Self { kind: Kind::Inner { body } }
+    }
+
+    pub(super) fn relayed(pieces: UnboundedReceiver<Piece<B>>, len: Option<usize>) -> Self {
+        Self { kind: Kind::Relayed { pieces, remaining: len.map(|len| len as u64) } }
+    }
+}
+
+/// Reads a frame as [`Bytes`], which costs nothing if it is that already.
+pub(super) fn poll_bytes<B: Body>(
+    body: Pin<&mut B>,
+    cx: &mut Context<'_>,
+) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+    body.poll_frame(cx).map_ok(|frame| frame.map_data(|mut data| data.copy_to_bytes(data.remaining())))
+}
+
+impl<B: Body> Body for ResponseBody<B> {
+    type Data = Bytes;
+    type Error = B::Error;
+
+    #[inline]
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+        let mut kind = self.project().kind;
+        loop {
+            let next = match kind.as_mut().project() {
+                KindProjection::Whole { bytes } => {
+                    return Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes)))));
+                }
+                KindProjection::Inner { body } => return poll_bytes(body, cx),
+                KindProjection::Rest { body } => return poll_bytes(body.as_mut(), cx),
+                KindProjection::Relayed { pieces, remaining } => match ready!(pieces.poll_recv(cx)) {
+                    Some(Piece::Frame(frame)) => {
+                        let len = frame.as_ref().ok().and_then(Frame::data_ref).map_or(0, Bytes::len);
+                        *remaining = remaining.map(|remaining| remaining.saturating_sub(len as u64));
+                        return Poll::Ready(Some(frame));
+                    }
+                    Some(Piece::Rest(body)) => Kind::Rest { body },
+                    Some(Piece::End) => Kind::Whole { bytes: Bytes::new() },
+                    Some(Piece::Panic(panic)) => std::panic::resume_unwind(panic),
+                    // The runtime is shutting down. Ending here would pass a part off as the whole.
+                    None => return Poll::Pending,
+                },
+            };
+            kind.set(next);
+        }
+    }
+
+    #[inline]
+    fn is_end_stream(&self) -> bool {
+        match &self.kind {
+            Kind::Whole { bytes } => bytes.is_empty(),
+            Kind::Inner { body } => body.is_end_stream(),
+            Kind::Rest { body } => body.is_end_stream(),
+            Kind::Relayed { .. } => false,
+        }
+    }
+
+    #[inline]
+    fn size_hint(&self) -> SizeHint {
+        match &self.kind {
+            Kind::Whole { bytes } => SizeHint::with_exact(bytes.len() as u64),
+            Kind::Inner { body } => body.size_hint(),
+            Kind::Rest { body } => body.size_hint(),
+            Kind::Relayed { remaining, .. } => remaining.map(SizeHint::with_exact).unwrap_or_default(),
+        }
+    }
+}
+
+/// An empty body. Middleware that makes responses of its own, such as CORS and timeouts, needs one.
+impl<B: Body> Default for ResponseBody<B> {
+    fn default() -> Self {
+        Self::whole(Bytes::new())
+    }
+}
+
+impl<B: Body> fmt::Debug for ResponseBody<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseBody").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,53 @@
+//! The future of a response.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::Response;
+use http_body::Body;
+
+use super::body::ResponseBody;
+use super::front::{Reply, reply};
+
+/// The future of [`CacheService`](crate::CacheService). An L1 hit is ready at once and is not
+/// boxed.
+pub struct ResponseFuture<B: Body, E>(State<B, E>);
+
+enum State<B: Body, E> {
+    Ready(Option<Response<Bytes>>),
+    Later(BoxFuture<'static, Result<Reply<B>, E>>),
+}
+
+impl<B: Body, E> ResponseFuture<B, E> {
+    #[inline]
+    pub(super) fn ready(response: Response<Bytes>) -> Self {
+        Self(State::Ready(Some(response)))
+    }
+
+    pub(super) fn later(future: impl Future<Output = Result<Reply<B>, E>> + Send + 'static) -> Self {
+        Self(State::Later(Box::pin(future)))
+    }
+}
+
+impl<B: Body, E> Future for ResponseFuture<B, E> {
+    type Output = Result<Response<ResponseBody<B>>, E>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        match &mut self.0 {
+            State::Ready(response) => {
+                response.take().map_or(Poll::Pending, |response| Poll::Ready(Ok(reply(response))))
+            }
+            State::Later(future) => future.as_mut().poll(cx),
+        }
+    }
+}
+
+impl<B: Body, E> fmt::Debug for ResponseFuture<B, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,37 @@
+//! The HTTP front of the engine. A request goes down this list until something answers it:
+//!
+//! | File | Job |
+//! |---|---|
+//! | `service` | Control headers and request bodies, where there are any |
+//! | `route` | An L1 hit, or which way to go on |
+//! | `exchange` | L2, waiting for others, stale entries |
+//! | `fill` | The handler's response, and storing it |
+//! | `call` | Any call to the handler, and the invalidations that follow it |
+//!
+//! `policy` has the rules, and `stored` and `answer` turn entries into responses.
+
+mod answer;
+mod asked;
+mod body;
+mod call;
+mod collect;
+mod exchange;
+mod fill;
+mod front;
+mod future;
+mod label;
+mod layer;
+mod orders;
+mod parts;
+mod policy;
+mod request_body;
+mod route;
+mod service;
+mod stored;
+
+pub use self::body::ResponseBody;
+pub use self::future::ResponseFuture;
+pub use self::layer::CacheLayer;
+pub use self::parts::{CacheFor, CacheTags, DoNotCache};
+pub use self::request_body::{KeyedBodies, UnreadBodies};
+pub use self::service::CacheService;

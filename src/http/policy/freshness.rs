@@ -1,0 +1,136 @@
+//! A response's age and lifetime: RFC 9111 section 4.2, and the defaults for one that states none.
+
+use std::time::{Duration, SystemTime};
+
+use http::StatusCode;
+use http::header::{AGE, CACHE_CONTROL, CDN_CACHE_CONTROL, DATE, ETAG, EXPIRES, HeaderMap, LAST_MODIFIED, PRAGMA};
+
+use super::admission::Candidate;
+use super::date::date;
+use super::directives::{Directives, Flag, seconds};
+use super::variant::Dependence;
+use super::{Policy, Preset};
+use crate::life::{Life, Stale};
+use crate::list;
+use crate::reason::Reason;
+
+const LONGEST_HEURISTIC: Duration = Duration::from_secs(86_400);
+/// A stale entry that can be revalidated is held for its lifetime again, within these bounds.
+const STALE_HOLD: (Duration, Duration) = (Duration::from_secs(60), Duration::from_secs(3600));
+
+/// What a response says about caching it.
+pub(super) struct Statement {
+    pub(super) directives: Directives,
+    /// From `s-maxage`, `max-age` or `Expires`.
+    lifetime: Option<Duration>,
+}
+
+pub(super) struct Freshness {
+    pub(super) life: Life,
+    pub(super) initial_age: Duration,
+    pub(super) dependence: Dependence,
+    /// Whether it may be served stale without saying so itself.
+    pub(super) allows_stale: bool,
+}
+
+fn span(from: SystemTime, to: SystemTime) -> Duration {
+    to.duration_since(from).unwrap_or_default()
+}
+
+impl Statement {
+    pub(super) fn of(response: &Candidate<'_>, preset: Preset) -> Self {
+        let headers = response.headers;
+        // RFC 9213: the targeted field replaces both `Cache-Control` and `Expires`.
+        let targeted = preset == Preset::Rfc9111 && !list::field(headers, CDN_CACHE_CONTROL).trim().is_empty();
+        let directives = Directives::of(headers, if targeted { CDN_CACHE_CONTROL } else { CACHE_CONTROL });
+        let expires = || {
+            let made = date(headers, DATE).unwrap_or(response.received);
+            let lifetime = date(headers, EXPIRES).map(|expires| span(made, expires));
+            (!targeted && headers.contains_key(EXPIRES)).then(|| lifetime.unwrap_or_default())
+        };
+        Self { lifetime: directives.s_maxage.or(directives.max_age).or_else(expires), directives }
+    }
+}
+
+/// RFC 9111 section 4.2.3.
+fn initial_age(response: &Candidate<'_>) -> Duration {
+    let stated = list::items(&list::field(response.headers, AGE)).next().and_then(seconds).unwrap_or_default();
+    // A date is rounded down to the second, so only whole seconds are evidence of age.
+    let apparent = date(response.headers, DATE).map_or(0, |made| span(made, response.received).as_secs());
+    Duration::from_secs(apparent).max(stated + response.delay)
+}
+
+pub(super) fn has_validator(headers: &HeaderMap) -> bool {
+    headers.contains_key(ETAG) || headers.contains_key(LAST_MODIFIED)
+}
+
+impl Policy {
+    /// `chance` is random, from 0 to 1.
+    pub(super) fn freshness(
+        &self,
+        response: &Candidate<'_>,
+        statement: &Statement,
+        chance: f64,
+    ) -> Result<Freshness, Reason> {
+        let directives = &statement.directives;
+        let initial_age = initial_age(response);
+        let is_stated = statement.lifetime.is_some() && response.lifetime.is_none();
+        let no_cache = response.lifetime.is_none() && self.says_no_cache(response.headers, statement);
+        // Lifetimes that the application configures run from receipt.
+        let (lifetime, spent) = match (response.lifetime, statement.lifetime, self.ttl) {
+            (Some(chosen), _, _) => (chosen, Duration::ZERO),
+            (None, Some(stated), _) => (stated, initial_age),
+            _ if !self.may_guess(response.status, directives) => return Err(Reason::Status),
+            (None, None, Some(ttl)) if matches!(response.status.as_u16(), 404 | 410) => {
+                (ttl.min(self.not_found_ttl), Duration::ZERO)
+            }
+            (None, None, Some(ttl)) => (ttl, Duration::ZERO),
+            (None, None, None) => (heuristic(response), initial_age),
+        };
+        let lifetime = if no_cache { Duration::ZERO } else { lifetime };
+
+        let forbids_stale = no_cache || directives.has(Flag::MustRevalidate) || directives.has(Flag::ProxyRevalidate);
+        let allows_stale = !forbids_stale && directives.s_maxage.is_none() && !lifetime.is_zero();
+        let window = |stated: Option<Duration>, configured| {
+            let window = stated.filter(|_| !forbids_stale).or(allows_stale.then_some(configured));
+            window.unwrap_or_default().saturating_sub(spent.saturating_sub(lifetime))
+        };
+        let mut stale: Stale = self.stale;
+        stale.while_revalidate = window(directives.stale_while_revalidate, stale.while_revalidate);
+        stale.if_error = window(directives.stale_if_error, stale.if_error);
+
+        let mut life = stale.life(lifetime.saturating_sub(spent).min(self.max_ttl), chance);
+        let is_fallback = self.preset == Preset::Rfc9111 && allows_stale && !life.fresh.is_zero();
+        if is_fallback || (has_validator(response.headers) && response.lifetime != Some(Duration::ZERO)) {
+            life = life.keep_stale_for(life.fresh.clamp(STALE_HOLD.0, STALE_HOLD.1));
+        }
+        if life.kept.is_zero() {
+            return Err(Reason::NoLifetime);
+        }
+        let is_trusted = is_stated || (self.ttl.is_none() && response.lifetime.is_none());
+        let dependence = if is_trusted { Dependence::Stated } else { Dependence::Assumed };
+        Ok(Freshness { life, initial_age, dependence, allows_stale })
+    }
+
+    fn says_no_cache(&self, headers: &HeaderMap, statement: &Statement) -> bool {
+        // HTTP gives `Pragma` no meaning on a response, but a handler that sends it has one in mind.
+        let by_pragma =
+            || self.ttl.is_some() && statement.lifetime.is_none() && Directives::of(headers, PRAGMA).has(Flag::NoCache);
+        statement.directives.has(Flag::NoCache) || by_pragma()
+    }
+
+    /// Whether a response that states no lifetime may be given one.
+    fn may_guess(&self, status: StatusCode, directives: &Directives) -> bool {
+        // RFC 9110 section 15.1.
+        matches!(status.as_u16(), 200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501)
+            || self.statuses.is_some()
+            || (self.ttl.is_none() && directives.has(Flag::Public))
+    }
+}
+
+/// RFC 9111 section 4.2.2: a tenth of the time since the last change.
+fn heuristic(response: &Candidate<'_>) -> Duration {
+    let made = date(response.headers, DATE).unwrap_or(response.received);
+    date(response.headers, LAST_MODIFIED)
+        .map_or(Duration::ZERO, |changed| LONGEST_HEURISTIC.min(span(changed, made) / 10))
+}

@@ -1,0 +1,95 @@
+//! What a write invalidates.
+
+use http::header::{CONTENT_LOCATION, HOST, HeaderMap, LOCATION};
+use http::request::Parts;
+use http::{StatusCode, Uri};
+use url::{Position, Url};
+
+use super::key::{self, X_FORWARDED_HOST};
+use super::request::Facts;
+use super::{Policy, Preset};
+use crate::key::Key;
+use crate::list;
+use crate::tag::Tag;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::http) enum Outcome {
+    Succeeded,
+    Refused,
+    /// It may have been committed, or may yet be.
+    Unknown,
+}
+
+impl Outcome {
+    pub(in crate::http) fn of(status: StatusCode) -> Self {
+        match status.as_u16() {
+            408 | 500.. => Self::Unknown,
+            400..500 => Self::Refused,
+            _ => Self::Succeeded,
+        }
+    }
+}
+
+/// What must be remembered of a write while the handler has the request.
+pub(in crate::http) struct Write {
+    uri: Uri,
+    site: Key,
+    hosts: Vec<String>,
+}
+
+impl Write {
+    pub(in crate::http) fn of(request: &Parts, facts: Facts) -> Self {
+        let uri = key::original_uri(request).clone();
+        let mut site = Key::default();
+        key::site(&mut site, &uri, &request.headers, facts);
+        let named = [HOST, X_FORWARDED_HOST].into_iter().flat_map(|name| list::lines(&request.headers, name));
+        let hosts = named.map(String::from).chain(uri.authority().map(ToString::to_string)).collect();
+        Self { uri, site, hosts }
+    }
+
+    pub(in crate::http) fn invalidates(
+        &self,
+        policy: &Policy,
+        outcome: Outcome,
+        response: Option<&HeaderMap>,
+    ) -> Vec<Tag> {
+        let named = response
+            .into_iter()
+            .flat_map(|headers| [LOCATION, CONTENT_LOCATION].map(|name| list::lines(headers, name)));
+        let locations = named.flatten().filter_map(|reference| self.resolve(reference.trim()));
+        match (policy.preset, outcome) {
+            (_, Outcome::Refused) | (Preset::Rfc9111, Outcome::Unknown) => Vec::new(),
+            (Preset::Application, _) => {
+                let path = self.uri.path().trim_end_matches('/');
+                let parent = path.rsplit_once('/').map(|(parent, _)| parent).filter(|parent| !parent.is_empty());
+                [path]
+                    .into_iter()
+                    .chain(parent)
+                    .map(Tag::path)
+                    .chain(locations.map(|url| Tag::path(url.path())))
+                    .collect()
+            }
+            // RFC 9111 section 4.4: those URIs, and no others.
+            (Preset::Rfc9111, Outcome::Succeeded) => {
+                let tag = |target: &str| {
+                    let mut url = self.site.clone();
+                    policy.target(&mut url, target);
+                    Tag::key(url.as_bytes())
+                };
+                let others = locations.map(|url| tag(&url[Position::BeforePath..Position::AfterQuery]));
+                [tag(key::path_and_query(&self.uri))].into_iter().chain(others).collect()
+            }
+        }
+    }
+
+    /// The URL that `reference` names, if it is on the site of the request.
+    fn resolve(&self, reference: &str) -> Option<Url> {
+        const HERE: &str = "request.invalid";
+        let url = Url::parse(&format!("http://{HERE}{}", key::path_and_query(&self.uri))).ok()?.join(reference).ok()?;
+        // Behind a proxy that ends TLS, the scheme of the request is not known.
+        let is_here = |host: &str| {
+            Url::parse(&format!("{}://{}", url.scheme(), host.trim())).is_ok_and(|site| site.origin() == url.origin())
+        };
+        self.hosts.iter().flat_map(|line| line.split(',')).chain([HERE]).any(is_here).then_some(url)
+    }
+}

@@ -1,0 +1,102 @@
+//! Names of entries: the exact bytes in L1, and their digest in L2.
+
+use std::fmt;
+
+use base64::display::Base64Display;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+/// A list of length-prefixed fields, so that no two lists have the same bytes. Short ones stay on
+/// the stack.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Key(SmallVec<[u8; 240]>);
+
+impl Key {
+    /// Appends one field.
+    #[inline]
+    pub(crate) fn push(&mut self, field: &[u8]) {
+        match u8::try_from(field.len()) {
+            Ok(short) if short < u8::MAX => self.0.push(short),
+            _ => {
+                self.0.push(u8::MAX);
+                self.0.extend_from_slice(&(field.len() as u64).to_le_bytes());
+            }
+        }
+        self.0.extend_from_slice(field);
+    }
+
+    /// Appends one field without regard to ASCII case.
+    #[inline]
+    pub(crate) fn push_folded(&mut self, field: &[u8]) {
+        self.push(field);
+        let start = self.0.len() - field.len();
+        self.0[start..].make_ascii_lowercase();
+    }
+
+    #[inline]
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// Goes back to an earlier length.
+    pub(crate) fn truncate(&mut self, len: usize) {
+        self.0.truncate(len);
+    }
+
+    pub(crate) fn digest(&self) -> Digest {
+        Digest::of(&self.0)
+    }
+}
+
+/// A BLAKE3 hash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Digest([u8; 32]);
+
+impl Digest {
+    pub(crate) fn of(bytes: &[u8]) -> Self {
+        Self(blake3::hash(bytes).into())
+    }
+
+    pub(crate) fn as_bytes(&self) -> &[u8; 32] {
+        &self.0
+    }
+
+    /// The first `N` bytes.
+    pub(crate) fn prefix<const N: usize>(&self) -> [u8; N] {
+        std::array::from_fn(|index| self.0[index])
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Base64Display::new(&self.0, &URL_SAFE_NO_PAD).fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn key(fields: &[Vec<u8>]) -> Key {
+        let mut key = Key::default();
+        fields.iter().for_each(|field| key.push(field));
+        key
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn moving_a_boundary_changes_the_key(
+            bytes in prop::collection::vec(prop_oneof![Just(0u8), Just(1), Just(255)], 2..600),
+            cuts in any::<(prop::sample::Index, prop::sample::Index)>(),
+        ) {
+            let split = |at: usize| key(&[bytes[..at].to_vec(), bytes[at..].to_vec()]);
+            let (a, b) = (cuts.0.index(bytes.len()), cuts.1.index(bytes.len()));
+            prop_assert_eq!(a == b, split(a).as_bytes() == split(b).as_bytes());
+        }
+    }
+}

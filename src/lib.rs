@@ -1,0 +1,42 @@
+//! Two-tier response caching for Tower and axum.
+
+#[cfg(feature = "axum")]
+mod admin;
+mod builder;
+mod cache;
+mod clock;
+mod control;
+mod counters;
+mod engine;
+mod envelope;
+mod error;
+mod gzip;
+mod http;
+mod key;
+mod life;
+mod list;
+#[cfg(doctest)]
+mod manual;
+mod offload;
+mod purge;
+mod reason;
+mod stamp;
+mod stats;
+mod store;
+mod tag;
+#[cfg(test)]
+mod testing;
+mod window;
+
+pub use crate::builder::CacheBuilder;
+pub use crate::cache::Cache;
+pub use crate::control::ControlHeaders;
+pub use crate::engine::{Consistency, Invalidation};
+pub use crate::error::BuildError;
+pub use crate::http::{
+    CacheFor, CacheLayer, CacheService, CacheTags, DoNotCache, KeyedBodies, ResponseBody, ResponseFuture, UnreadBodies,
+};
+pub use crate::life::Stale;
+pub use crate::purge::{ParsePurgeError, Purge};
+pub use crate::stats::{GzipStats, InvalidationStats, L1Stats, L2State, L2Stats, OriginStats, Stats};
+pub use crate::store::embedded::EmbeddedStore;

@@ -1,0 +1,11 @@
+//! Makes doctests of the code in the manual.
+
+macro_rules! pages {
+    ($($module:ident = $file:literal,)*) => {
+        $(#[doc = include_str!(concat!("../", $file))] mod $module {})*
+    };
+}
+
+pages! {
+    readme = "README.md",
+}

@@ -1,0 +1,150 @@
+//! The embedded store's values and leases.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use lru::LruCache;
+
+use crate::clock::Moment;
+use crate::envelope::Revision;
+use crate::key::Digest;
+use crate::store::lease::{Acquire, Acquired, Displace, Holder, LEASE_TTL, Lease, NOTICE_TTL, Put, Release, Unleased};
+
+/// What a key costs besides its value.
+const OVERHEAD: u64 = 192;
+
+/// Stands for a cache name.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Space(pub(super) usize);
+
+pub(super) type Address = (Space, Digest);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Name {
+    Value(Address),
+    Lease(Address),
+}
+
+enum Content {
+    Value(Bytes),
+    Holder(Holder),
+}
+
+impl Content {
+    fn cost(&self) -> u64 {
+        match self {
+            Self::Value(value) => OVERHEAD + value.len() as u64,
+            Self::Holder(_) => OVERHEAD,
+        }
+    }
+}
+
+/// Plain LRU, because an admission policy could refuse a lease or a claim.
+pub(super) struct Values {
+    keys: LruCache<Name, (Content, Moment)>,
+    bytes: u64,
+    max_bytes: u64,
+}
+
+impl Values {
+    pub(super) fn new(max_bytes: u64) -> Self {
+        Self { keys: LruCache::unbounded(), bytes: 0, max_bytes }
+    }
+
+    pub(super) fn get(&mut self, at: Address, now: Moment) -> Option<Bytes> {
+        match self.read(Name::Value(at), now)? {
+            Content::Value(value) => Some(value.clone()),
+            Content::Holder(_) => None,
+        }
+    }
+
+    pub(super) fn acquire(&mut self, at: Address, request: Acquire, now: Moment) -> Acquired {
+        if let Some(value) = self.other_than(at, request.seen, now) {
+            return Acquired::Value(value);
+        }
+        match (self.holder(at, now), request.displace) {
+            (None, _) | (Some(Holder::Released(_)), Displace::Notice) => {}
+            (Some(holder), Displace::Holder(unwanted)) if holder == unwanted => {}
+            (Some(holder), _) => return Acquired::Occupied(holder),
+        }
+        self.hold(at, Holder::Loading(request.lease), LEASE_TTL, now);
+        Acquired::Granted
+    }
+
+    pub(super) fn renew(&mut self, at: Address, lease: Lease, now: Moment) {
+        if self.end_lease(at, lease, now) {
+            self.hold(at, Holder::Loading(lease), LEASE_TTL, now);
+        }
+    }
+
+    pub(super) fn release(&mut self, at: Address, lease: Lease, how: Release, now: Moment) {
+        if !self.end_lease(at, lease, now) || how == Release::Abandoned {
+            return;
+        }
+        if let Release::Unshared(_) = how {
+            self.remove(Name::Value(at));
+        }
+        self.hold(at, Holder::Released(how), NOTICE_TTL, now);
+    }
+
+    pub(super) fn put(&mut self, at: Address, put: Put, now: Moment) {
+        let allowed = put.lease.is_some_and(|lease| self.end_lease(at, lease, now))
+            || match put.unleased {
+                Unleased::Replace(seen) => self.other_than(at, seen, now).is_none(),
+            };
+        if allowed {
+            self.write(Name::Value(at), Content::Value(put.value), now + put.ttl);
+        }
+    }
+
+    fn other_than(&mut self, at: Address, seen: Option<Revision>, now: Moment) -> Option<Bytes> {
+        self.get(at, now).filter(|value| Revision::of(value).is_some_and(|found| Some(found) != seen))
+    }
+
+    fn holder(&mut self, at: Address, now: Moment) -> Option<Holder> {
+        match self.read(Name::Lease(at), now)? {
+            Content::Holder(holder) => Some(*holder),
+            Content::Value(_) => None,
+        }
+    }
+
+    fn hold(&mut self, at: Address, holder: Holder, ttl: Duration, now: Moment) {
+        self.write(Name::Lease(at), Content::Holder(holder), now + ttl);
+    }
+
+    /// Whether `lease` was still held.
+    fn end_lease(&mut self, at: Address, lease: Lease, now: Moment) -> bool {
+        let held = self.holder(at, now) == Some(Holder::Loading(lease));
+        if held {
+            self.remove(Name::Lease(at));
+        }
+        held
+    }
+
+    fn read(&mut self, name: Name, now: Moment) -> Option<&Content> {
+        if self.keys.peek(&name)?.1 <= now {
+            self.remove(name);
+        }
+        self.keys.get(&name).map(|(content, _)| content)
+    }
+
+    fn write(&mut self, name: Name, content: Content, expires: Moment) {
+        self.remove(name);
+        if content.cost() > self.max_bytes {
+            return;
+        }
+        self.bytes += content.cost();
+        self.keys.put(name, (content, expires));
+        while self.bytes > self.max_bytes
+            && let Some((_, (oldest, _))) = self.keys.pop_lru()
+        {
+            self.bytes -= oldest.cost();
+        }
+    }
+
+    fn remove(&mut self, name: Name) {
+        if let Some((content, _)) = self.keys.pop(&name) {
+            self.bytes -= content.cost();
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The invalidation log: one ordered stream of records for each cache name, and the latest
+//! position, or mark, of each recently invalidated tag.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::StoreTime;
+use crate::stamp::{Position, Stamp};
+use crate::tag::Tag;
+
+/// The most marks that a store keeps. Dropping one raises the floor.
+pub(crate) const MAX_MARKS: usize = 250_000;
+/// About how many records a store keeps for nodes that are behind.
+pub(crate) const MAX_RECORDS: usize = 4096;
+/// The most records in a [`Page`].
+pub(crate) const PAGE_RECORDS: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct NodeId(pub(crate) u64);
+
+/// What one record says.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Change {
+    pub(crate) author: NodeId,
+    /// Entries with these tags, loaded before this record, are invalid in both tiers.
+    pub(crate) marks: Vec<Tag>,
+    /// L1 copies with these tags are out of date. L2 was changed in place.
+    pub(crate) evictions: Vec<Tag>,
+}
+
+impl Change {
+    pub(crate) fn len(&self) -> usize {
+        self.marks.len() + self.evictions.len()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Append {
+    /// An empty one adds no record: the call is a heartbeat.
+    pub(crate) change: Change,
+    /// The furthest place that the node knows of. A log that is behind it has been rolled back,
+    /// and starts a new epoch.
+    pub(crate) known: Stamp,
+    pub(crate) membership: Option<Membership>,
+}
+
+/// Enrols the author among the nodes that confirmed invalidations wait for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Membership {
+    /// The node has applied every record up to here, in the epoch of [`Append::known`].
+    pub(crate) applied: Position,
+    pub(crate) lease: Duration,
+}
+
+/// The state of the log after an [`Append`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pulse {
+    pub(crate) head: Stamp,
+    /// Reading on from here gives the records after `head`.
+    pub(crate) cursor: Cursor,
+    pub(crate) time: StoreTime,
+    /// What every member with a live lease has applied. Zero while the list of members is younger
+    /// than a lease, and so may be missing one.
+    pub(crate) applied_by_all: Position,
+}
+
+/// A reader's place in the stream. It has no part in ordering invalidations.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Cursor(pub(crate) u64, pub(crate) u64);
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Record {
+    pub(crate) at: Stamp,
+    pub(crate) change: Change,
+}
+
+/// Records in order. Some may be missing, which shows as a gap in their positions.
+#[derive(Clone, Debug)]
+pub(crate) struct Page {
+    pub(crate) records: Vec<Record>,
+    pub(crate) next: Cursor,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Marks {
+    /// Has no epoch if the marks are lost.
+    pub(crate) head: Stamp,
+    /// Marks up to here may have been dropped.
+    pub(crate) floor: Position,
+    /// One for each tag asked for; zero if it has none.
+    pub(crate) latest: Vec<Position>,
+}

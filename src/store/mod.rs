@@ -1,0 +1,65 @@
+//! L2: what the engine needs from a shared store, and the two stores that provide it.
+
+pub(crate) mod breaker;
+pub(crate) mod embedded;
+pub(crate) mod lease;
+pub(crate) mod log;
+pub(crate) mod redis;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+
+use self::lease::{Acquire, Acquired, Lease, Put, Release};
+use self::log::{Append, Cursor, Marks, Page, Pulse};
+use crate::key::Digest;
+use crate::tag::Tag;
+
+/// Why a call has no answer.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum StoreError {
+    /// The store cannot be reached. The call may or may not have been applied.
+    #[error("{0}")]
+    Unreachable(String),
+    /// The store is there but will not do this, for one because it is full.
+    #[error("{0}")]
+    Refused(String),
+}
+
+pub(crate) type Reply<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
+
+/// One cache name's view of L2. Each call is atomic, is applied at most once, and ends within a
+/// bounded time. Any key may vanish at any moment.
+pub(crate) trait Store: Send + Sync + 'static {
+    /// The value of an entry. Something of a foreign type reads as empty.
+    fn get<'a>(&'a self, key: &'a Digest) -> Reply<'a, Option<Bytes>>;
+
+    /// Takes an entry's lease, unless there is a new value to read or a load to wait for.
+    fn acquire<'a>(&'a self, key: &'a Digest, request: Acquire) -> Reply<'a, Acquired>;
+
+    /// Extends a lease, if it is still held.
+    fn renew<'a>(&'a self, key: &'a Digest, lease: Lease) -> Reply<'a, ()>;
+
+    /// Ends a lease without a value, if it is still held.
+    fn release<'a>(&'a self, key: &'a Digest, lease: Lease, how: Release) -> Reply<'a, ()>;
+
+    /// Writes a loaded value if the load still has the right to, and ends its lease.
+    fn put<'a>(&'a self, key: &'a Digest, put: Put) -> Reply<'a, ()>;
+
+    /// Adds a record to the log, if there is one to add, and reports the log's state. This is the
+    /// call that connects, and only one runs at a time.
+    fn append<'a>(&'a self, append: &'a Append) -> Reply<'a, Pulse>;
+
+    /// The records after `cursor`, waiting up to `patience` for the first. One runs at a time.
+    fn tail(&self, cursor: Cursor, patience: Duration) -> Reply<'_, Page>;
+
+    /// The latest marks of some tags.
+    fn marks<'a>(&'a self, tags: &'a [Tag]) -> Reply<'a, Marks>;
+
+    /// Succeeds if the part of the store that last failed answers again.
+    fn probe(&self) -> Reply<'_, ()>;
+
+    /// Drops every connection.
+    fn close(&self);
+}

@@ -1,0 +1,113 @@
+//! Arguments for Redis, and what its replies mean. Nothing here trusts a reply's shape.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use fred::types::Value;
+use serde::Serialize;
+
+use crate::clock::StoreTime;
+use crate::envelope::Revision;
+use crate::stamp::{Epoch, Position, Stamp};
+use crate::store::StoreError;
+use crate::store::lease::{Acquired, Displace, Holder, Release};
+use crate::store::log::{Cursor, Marks, Page, Pulse, Record};
+
+pub(super) fn bytes(bytes: &[u8]) -> Value {
+    Value::Bytes(Bytes::copy_from_slice(bytes))
+}
+
+pub(super) fn number(number: u64) -> Value {
+    Value::Integer(i64::try_from(number).unwrap_or(i64::MAX))
+}
+
+/// At least 1: Redis refuses a lifetime of 0, and takes a wait of 0 for no limit.
+pub(super) fn millis(span: Duration) -> Value {
+    number(u64::try_from(span.as_millis()).unwrap_or(u64::MAX).max(1))
+}
+
+pub(super) fn encoded(value: &impl Serialize) -> Value {
+    Value::Bytes(postcard::to_stdvec(value).unwrap_or_default().into())
+}
+
+pub(super) fn revision(revision: Option<Revision>) -> Value {
+    bytes(revision.as_ref().map_or(&[], Revision::as_bytes))
+}
+
+/// The prefix that the encoded holders to be displaced share.
+pub(super) fn displace(displace: Displace) -> Value {
+    match displace {
+        Displace::Nothing => bytes(&[]),
+        Displace::Holder(holder) => encoded(&holder),
+        // The first byte is the variant.
+        Displace::Notice => {
+            let notice = encoded(&Holder::Released(Release::Abandoned));
+            bytes(notice.as_bytes().and_then(|notice| notice.get(..1)).unwrap_or_default())
+        }
+    }
+}
+
+pub(super) fn unexpected() -> StoreError {
+    StoreError::Refused("unexpected reply from Redis".into())
+}
+
+fn array<const N: usize>(value: Value) -> Option<[Value; N]> {
+    value.into_array().try_into().ok()
+}
+
+fn stamp(epoch: &Value, position: &Value) -> Option<Stamp> {
+    Some(Stamp { epoch: Epoch(epoch.as_u64()?), position: Position(position.as_u64()?) })
+}
+
+fn cursor(id: &Value) -> Option<Cursor> {
+    let id = id.as_str()?;
+    let (millis, sequence) = id.split_once('-')?;
+    Some(Cursor(millis.parse().ok()?, sequence.parse().ok()?))
+}
+
+pub(super) fn acquired(reply: Value) -> Option<Acquired> {
+    let mut parts = reply.into_array().into_iter();
+    match (parts.next()?.as_u64()?, parts.next().and_then(Value::into_bytes)) {
+        (0, _) => Some(Acquired::Granted),
+        (1, value) => value.map(Acquired::Value),
+        (_, holder) => postcard::from_bytes(&holder?).ok().map(Acquired::Occupied),
+    }
+}
+
+pub(super) fn pulse(reply: Value) -> Option<Pulse> {
+    let [epoch, head, time, applied_by_all, id] = array(reply)?;
+    Some(Pulse {
+        head: stamp(&epoch, &head)?,
+        cursor: cursor(&id)?,
+        time: StoreTime(time.as_i64()?),
+        applied_by_all: Position(applied_by_all.as_u64()?),
+    })
+}
+
+pub(super) fn marks(reply: Value, tags: usize) -> Option<Marks> {
+    let reply = reply.into_array();
+    let ([epoch, head, floor], latest) = reply.split_first_chunk()?;
+    let latest: Vec<_> = latest.iter().map(|mark| mark.as_u64().map(Position)).collect::<Option<_>>()?;
+    (latest.len() == tags).then_some(Marks { head: stamp(epoch, head)?, floor: Position(floor.as_u64()?), latest })
+}
+
+/// An unreadable record is left out, and so shows as a gap.
+pub(super) fn page(reply: Value, from: Cursor) -> Option<Page> {
+    let mut page = Page { records: Vec::new(), next: from };
+    if reply.is_null() {
+        return Some(page);
+    }
+    let [stream] = array(reply)?;
+    let [_, items] = array(stream)?;
+    for item in items.into_array() {
+        let [id, fields] = array(item)?;
+        page.next = cursor(&id)?;
+        page.records.extend(record(fields));
+    }
+    Some(page)
+}
+
+fn record(fields: Value) -> Option<Record> {
+    let [_, epoch, _, position, _, change] = array(fields)?;
+    Some(Record { at: stamp(&epoch, &position)?, change: postcard::from_bytes(change.as_bytes()?).ok()? })
+}
