@@ -1,0 +1,5 @@
+//! The HTTP layer, through its public interface.
+
+mod contract;
+#[path = "../support/mod.rs"]
+mod support;
