@@ -95,9 +95,7 @@ async fn forward(State(upstream): State<Upstream>, mut request: Request) -> Resp
 fn drop_hop_by_hop(headers: &mut HeaderMap) {
     let listed =
         headers.get_all(header::CONNECTION).iter().filter_map(|line| line.to_str().ok()).collect::<Vec<_>>().join(",");
-    // The cache has keyed the request on these, so a client must not be able to take them away.
-    let is_keyed = |name: &str| ["host", "forwarded"].contains(&name) || name.starts_with("x-forwarded-");
-    let listed = listed.split(',').map(|name| name.trim().to_lowercase()).filter(|name| !is_keyed(name));
+    let listed = listed.split(',').map(|name| name.trim().to_lowercase());
     for name in listed
         .chain(["connection", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade"].map(String::from))
     {

@@ -14,7 +14,7 @@ use crate::key::Digest;
 /// use http::HeaderName;
 /// use tower_tiered_cache::{Cache, ControlHeaders};
 ///
-/// let names = ControlHeaders { tags: HeaderName::from_static("surrogate-key"), ..Default::default() };
+/// let names = ControlHeaders { tags: HeaderName::from_static("cache-tag"), ..Default::default() };
 /// let cache = Cache::builder("shop").control_headers(names).build()?;
 /// # Ok::<(), tower_tiered_cache::BuildError>(())
 /// ```

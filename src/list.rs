@@ -25,6 +25,11 @@ pub(crate) fn split(text: &str, is_separator: impl Fn(char) -> bool) -> impl Ite
     .filter(|item| !item.is_empty())
 }
 
+/// Whether a quote is left open, and so swallows the separators after it.
+pub(crate) fn has_open_quote(text: &str) -> bool {
+    text.replace("\\\"", "").matches('"').count() % 2 == 1
+}
+
 /// The lines of a field, as text.
 pub(crate) fn lines(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Item = Cow<'_, str>> {
     headers.get_all(name).into_iter().map(|line| String::from_utf8_lossy(line.as_bytes()))

@@ -38,7 +38,8 @@ reasons! {
     Upgrade = "upgrade", "bypass";
     /// `If-Match` or `If-Unmodified-Since`, which only the handler can judge.
     Precondition = "precondition", "request";
-    /// The client's `Cache-Control`, where the layer honours it.
+    /// The client's `Cache-Control`, where the layer honours it, or a `Connection` that names an
+    /// end-to-end header.
     Client = "client", "request";
     /// A control header was refused.
     Control = "control-header", "request";

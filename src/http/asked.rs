@@ -7,9 +7,9 @@ use http::header::{HeaderMap, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, RANGE}
 use http::{Method, Response, Uri};
 
 use super::answer::Client;
-use super::call::Nesting;
 use super::front::Front;
 use super::label::Label;
+use super::nesting::Nesting;
 use super::policy::fields::Role;
 use super::policy::request::{Credentials, Facts};
 use super::stored::Stored;
@@ -60,9 +60,6 @@ impl Asked {
     /// The same request, for the whole response and without conditions.
     pub(super) fn plain(&self) -> Self {
         let mut plain = self.clone();
-        if plain.method == Method::HEAD {
-            plain.method = Method::GET;
-        }
         for name in [IF_NONE_MATCH, IF_MODIFIED_SINCE, RANGE, IF_RANGE] {
             plain.headers.remove(name);
         }
@@ -121,6 +118,6 @@ impl Asked {
         let mut response = self.client().answer(entry, self.engine().clock.now())?;
         label.replace(response.headers_mut());
         label.count(self.engine(), Some(self.place.tiers));
-        Some(self.nesting.sign(response))
+        Some(response)
     }
 }

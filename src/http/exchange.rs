@@ -3,16 +3,17 @@
 
 use std::sync::Arc;
 
-use http::StatusCode;
+use http::{Method, StatusCode};
 
 use super::asked::Asked;
-use super::fill::{Old, Origin, Turn};
 use super::front::{Handler, Reply, reply};
 use super::label::Label;
 use super::orders::{self, plain_text};
+use super::origin::Origin;
 use super::policy::directives::{Directives, Flag};
 use super::policy::fields::Role;
 use super::stored::Stored;
+use super::turn::{Old, Turn};
 use crate::engine::{Found, Freshness, Hit, Invalidation, Role as Part};
 use crate::reason::Reason;
 
@@ -40,7 +41,8 @@ pub(super) async fn exchange<S: Handler<B>, B: Send + 'static>(
         && let Some(label) = verdict(&asked, hit, &wishes)
         && let Some(response) = asked.answer(&hit.entry, label).await
     {
-        if hit.freshness != Freshness::Fresh {
+        // A HEAD cannot be turned into a GET: a router outside may have chosen its handler by it.
+        if hit.freshness != Freshness::Fresh && asked.method != Method::HEAD {
             refresh_behind(&asked, origin, hit);
         }
         return Ok(reply(response));
@@ -96,7 +98,8 @@ async fn load<S: Handler<B>, B: Send + 'static>(
     if wishes.has(Flag::OnlyIfCached) {
         let mut response = plain_text(StatusCode::GATEWAY_TIMEOUT, "not in the cache\n");
         Label::Pass(Reason::Client).append(response.headers_mut());
-        return Ok(reply(asked.nesting.sign(response)));
+        Label::Pass(Reason::Client).count(asked.engine(), Some(asked.place.tiers));
+        return Ok(reply(response));
     }
     let hit = match found {
         Some(Found::Load(load)) => return origin.call(asked, Turn::Claimed(load), None).await,

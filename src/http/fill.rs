@@ -1,90 +1,38 @@
-//! Calls the handler for a cacheable request, and stores what it returns.
+//! Decides what becomes of the handler's response to a cacheable request.
 
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use http::header::{HeaderMap, IF_MODIFIED_SINCE, IF_NONE_MATCH};
-use http::{Method, Request, Response, StatusCode, request, response};
+use http::header::{CONTENT_RANGE, TRANSFER_ENCODING};
+use http::response::Parts;
+use http::{Method, Response, StatusCode};
 
-use super::asked::{Asked, audience};
+use super::asked::Asked;
 use super::body::ResponseBody;
-use super::call::{Call, Received};
+use super::call::Call;
 use super::collect::{Collector, Drained};
-use super::front::{Handler, Reply, SendBody, reply};
+use super::commit::Admitted;
+use super::front::{Reply, SendBody, reply};
 use super::label::Label;
-use super::orders::Wishes;
-use super::policy::admission::{Admission, Candidate, Scope, answers_condition};
-use super::policy::{Preset, conditional};
-use super::stored::{Content, Form, Stored};
+use super::policy::admission::{Candidate, MAX_FIELDS, Scope};
+use super::policy::conditional;
+use super::policy::fields::Role;
+use super::stored::{Form, Stored};
+use super::turn::{Old, Turn};
 use crate::clock::Moment;
-use crate::counters::Count;
-use crate::engine::{Entry, Fill, Load, Source, Start};
-use crate::offload::offload;
+use crate::engine::Entry;
 use crate::reason::Reason;
-use crate::tag::{MAX_TAGS, Tag};
+use crate::tag::MAX_TAGS;
 
-/// The handler, made ready, and the request for it. The headers are in [`Asked`].
-pub(super) struct Origin<S, B> {
-    pub(super) inner: S,
-    pub(super) head: request::Parts,
-    pub(super) body: B,
-}
-
-pub(super) enum Turn {
-    Claimed(Box<Load>),
-    /// Nobody is waiting, and there is probably nothing to store.
-    Unclaimed(Start),
-}
-
-/// The entry that a load is to replace.
-#[derive(Clone)]
-pub(super) struct Old {
-    pub(super) entry: Arc<Entry<Stored>>,
-    pub(super) source: Source,
-}
-
-impl Old {
-    /// The stale answer, where it may stand in for `status`, or for no response at all.
-    pub(super) async fn in_place_of_error(&self, asked: &Asked, status: Option<StatusCode>) -> Option<Response<Bytes>> {
-        let (engine, life) = (asked.engine(), &self.entry.life);
-        let age = self.entry.age(engine.clock.now());
-        let status = status.map(|status| status.as_u16());
-        // RFC 5861 section 4, and RFC 9111 section 4.2.4. A gateway reports an origin that it cannot reach.
-        let is_excused = matches!(status, None | Some(500 | 502..=504)) && life.serves_if_error(age);
-        let is_cut_off = asked.front.policy.preset == Preset::Rfc9111
-            && matches!(status, None | Some(502 | 504))
-            && self.entry.value.terms.allows_stale
-            && age < life.kept;
-        if !(is_excused || is_cut_off) || !engine.still_stands(&self.entry) {
-            return None;
-        }
-        asked.answer(&self.entry, Label::Stale(self.source)).await
-    }
-}
-
-impl<S: Handler<B>, B: Send> Origin<S, B> {
-    pub(super) async fn call_alone(self, asked: Asked, old: Option<Old>) -> Result<Reply<S::Body>, S::Error> {
-        let start = asked.engine().start_load(asked.engine().clock.now());
-        self.call(asked, Turn::Unclaimed(start), old).await
-    }
-
-    pub(super) async fn call(mut self, asked: Asked, turn: Turn, old: Option<Old>) -> Result<Reply<S::Body>, S::Error> {
-        self.head.method = asked.method.clone();
-        self.head.headers = asked.headers.clone();
-        // What is stored must not depend on what one client happens to have.
-        if asked.is_whole() && (old.is_some() || matches!(turn, Turn::Claimed(_))) {
-            self.head.headers.remove(IF_NONE_MATCH);
-            self.head.headers.remove(IF_MODIFIED_SINCE);
-        }
-        let call = Call::begin(asked.front.clone(), &mut self.head, asked.facts, asked.nesting);
-        if let Some(old) = old.as_ref().filter(|_| asked.is_whole() && asked.method == Method::GET) {
-            conditional::ask_if_changed(&mut self.head.headers, &old.entry.value.headers());
-        }
-        let sent = asked.engine().clock.now();
-        let response = self.inner.call(Request::from_parts(self.head, self.body));
-        Pending { asked, turn, old, call, sent }.settle(response).await
-    }
+/// What became of the client's `If-None-Match` and `If-Modified-Since`.
+#[derive(PartialEq)]
+pub(super) enum Conditions {
+    /// The handler has them.
+    Passed,
+    /// The handler never saw them, so the cache applies them.
+    HeldBack,
+    /// The same, and the handler has the old entry's validators. A 304 confirms this body.
+    Replaced(Bytes),
 }
 
 /// A request that the handler has.
@@ -93,14 +41,8 @@ pub(super) struct Pending {
     pub(super) turn: Turn,
     pub(super) old: Option<Old>,
     pub(super) call: Call,
+    pub(super) conditions: Conditions,
     pub(super) sent: Moment,
-}
-
-/// A response that may be stored.
-struct Admitted {
-    status: StatusCode,
-    admission: Admission,
-    tags: Vec<Tag>,
 }
 
 impl Pending {
@@ -109,51 +51,60 @@ impl Pending {
         response: impl Future<Output = Result<Response<R>, E>>,
     ) -> Result<Reply<R>, E> {
         let result = self.call.receive(response.await);
-        let status = result.as_ref().ok().map(|received| received.head.status);
-        let is_plain = result
-            .as_ref()
-            .map_or(true, |received| received.wishes.as_ref().is_some_and(|wishes| wishes.purge.is_empty()));
-        if let Some(old) = self.old.as_ref().filter(|_| is_plain)
+        let status = result.as_ref().ok().map(Response::status);
+        if let Some(old) = self.old.as_ref().filter(|_| self.call.is_mine() && self.call.wishes.purge.is_empty())
             && let Some(stale) = Box::pin(old.in_place_of_error(&self.asked, status)).await
         {
             self.turn.fail();
             return Ok(reply(stale));
         }
-        let received = match result {
-            Ok(received) => received,
+        let (head, body) = match result {
+            Ok(response) => response.into_parts(),
             Err(error) => {
                 self.turn.fail();
                 return Err(error);
             }
         };
-        if let Some(old) = self.old.clone().filter(|old| self.is_confirmed(old, &received)) {
-            return Ok(Box::pin(self.freshen(old, received)).await);
+        if let Some((old, stored_body)) = self.confirmed(&head) {
+            return Ok(reply(Box::pin(self.freshen(head, old, stored_body)).await));
         }
-        let admitted = match &received.wishes {
-            _ if self.asked.method == Method::HEAD => Err(Reason::Head),
-            Some(wishes) => self.admit(&received.head, wishes, None),
-            None => Err(Reason::OptOut),
+        let admitted = match self.asked.method {
+            Method::HEAD => Err(Reason::Head),
+            _ if self.is_clients_own(&head) => Err(Reason::Status),
+            _ => self.admit(&head, None),
         };
-        match admitted {
-            Ok(admitted) => Ok(Box::pin(self.store(received, admitted)).await),
-            Err(reason) => Ok(self.decline(received, reason).await),
-        }
+        Ok(match admitted {
+            Ok(admitted) => Box::pin(self.store(head, body, admitted)).await,
+            Err(reason) => self.decline(head, ResponseBody::inner(body), reason).await,
+        })
     }
 
-    /// Whether the response says that `old` still holds.
-    fn is_confirmed<R>(&self, old: &Old, received: &Received<R>) -> bool {
-        let (head, stored) = (&received.head, &old.entry.value);
-        if self.asked.method != Method::HEAD {
-            return self.asked.is_whole() && head.status == StatusCode::NOT_MODIFIED;
-        }
-        let preset = self.asked.front.policy.preset;
-        [head.status, stored.status] == [StatusCode::OK; 2]
-            && conditional::head_confirms(&head.headers, &stored.headers(), stored.content.plain_len(), preset)
+    /// The old entry and the body to send, if the response says that it still holds.
+    fn confirmed(&self, head: &Parts) -> Option<(Old, Bytes)> {
+        let old = self.old.as_ref()?;
+        let (stored, preset) = (&old.entry.value, self.asked.front.policy.preset);
+        let body = match &self.conditions {
+            Conditions::Replaced(body) => (head.status == StatusCode::NOT_MODIFIED).then(|| body.clone()),
+            _ => (self.asked.method == Method::HEAD
+                && [head.status, stored.status] == [StatusCode::OK; 2]
+                && conditional::head_confirms(&head.headers, &stored.headers(), stored.content.plain_len(), preset))
+            .then(Bytes::new),
+        };
+        body.map(|body| (old.clone(), body))
     }
 
-    fn admit(&self, head: &response::Parts, wishes: &Wishes, old: Option<&Entry<Stored>>) -> Result<Admitted, Reason> {
-        let asked = &self.asked;
-        if wishes.opt_out.is_some() {
+    /// Whether the response may be the answer to this client's range or conditions, be it a 206 or a
+    /// 400, and so says nothing about what others would get.
+    fn is_clients_own(&self, head: &Parts) -> bool {
+        let facts = self.asked.facts;
+        let was_narrowed =
+            facts.has(Role::Range) || (facts.has(Role::Conditional) && self.conditions == Conditions::Passed);
+        was_narrowed && (head.status != StatusCode::OK || head.headers.contains_key(CONTENT_RANGE))
+    }
+
+    fn admit(&self, head: &Parts, old: Option<&Entry<Stored>>) -> Result<Admitted, Reason> {
+        let (asked, wishes) = (&self.asked, &self.call.wishes);
+        if wishes.opt_out.is_some() || !self.call.is_mine() {
             return Err(Reason::OptOut);
         }
         if !wishes.purge.is_empty() {
@@ -181,59 +132,30 @@ impl Pending {
     }
 
     /// Sends on a response that is not stored.
-    async fn decline<R: SendBody>(self, mut received: Received<R>, reason: Reason) -> Reply<R> {
-        let Self { asked, turn, call, old, .. } = self;
-        let status = received.head.status;
-        let held_back = asked.is_whole() && (old.is_some() || matches!(turn, Turn::Claimed(_)));
-        if status.is_server_error() {
+    async fn decline<R: SendBody>(self, head: Parts, body: ResponseBody<R>, reason: Reason) -> Reply<R> {
+        let is_typical = !matches!(reason, Reason::Head | Reason::Client) && !self.is_clients_own(&head);
+        let Self { asked, turn, call, old, conditions, .. } = self;
+        // These pass, and are no reason to drop what is stored.
+        if head.status.is_server_error() || matches!(head.status.as_u16(), 408 | 429) {
             turn.fail();
-        } else if reason != Reason::Head && (held_back || !answers_condition(status)) {
+        } else if is_typical {
             turn.withhold(&asked, old.as_ref());
         }
-        if received.wishes.is_some() {
+        if call.is_mine() {
             asked.engine().count_l1_miss(asked.place.tiers);
         }
-        // The handler never saw the client's conditions, so they are applied here.
-        let is_known = held_back && asked.client().already_has(&mut received.head);
-        let response = call.pass(received, Label::Pass(reason)).await;
-        if is_known { response.map(|_| ResponseBody::whole(Bytes::new())) } else { response }
+        call.pass(conditions.apply(&asked, head, body), Label::Pass(reason)).await
     }
 
-    async fn store<R: SendBody>(self, received: Received<R>, admitted: Admitted) -> Reply<R> {
-        let Received { mut head, body, wishes } = received;
-        let engine = self.asked.engine().clone();
-        let mut collector = Collector::new(body, &head.headers, self.asked.front.policy.max_body, &engine);
+    async fn store<R: SendBody>(self, mut head: Parts, body: R, admitted: Admitted) -> Reply<R> {
+        let mut collector = Collector::new(body, &head.headers, self.asked.front.policy.max_body, self.asked.engine());
         let chunks = match collector.drain().await {
             Drained::Whole(chunks) => chunks,
-            Drained::Refused(reason) => {
-                let declined =
-                    self.decline(Received { head, body: http_body_util::Empty::<Bytes>::new(), wishes }, reason).await;
-                let is_known = declined.status() == StatusCode::NOT_MODIFIED;
-                return declined
-                    .map(|_| if is_known { ResponseBody::whole(Bytes::new()) } else { collector.give_up() });
-            }
-            Drained::Unfinished => {
-                let Self { asked, turn, old, .. } = self;
-                let is_known = asked.client().already_has(&mut head);
-                let (nesting, tiers) = (asked.nesting, asked.place.tiers);
-                let load = turn.claim(&asked, old.as_ref());
-                let body = collector.finish_in_background(&engine, async move |chunks| match chunks {
-                    Ok(chunks) => drop(commit_body(&asked, load, admitted, chunks).await),
-                    Err(reason) => {
-                        asked.engine().counters.pass(reason);
-                        if reason == Reason::BodyError { load.fail() } else { load.withhold() }
-                    }
-                });
-                Label::Storing.append(&mut head.headers);
-                Label::Storing.count(&engine, Some(tiers));
-                return nesting
-                    .sign(Response::from_parts(head, if is_known { ResponseBody::whole(Bytes::new()) } else { body }));
-            }
+            Drained::Refused(reason) => return self.decline(head, collector.give_up(), reason).await,
+            Drained::Unfinished => return self.store_later(head, collector, admitted),
         };
         let Self { asked, turn, old, .. } = self;
-        let load = turn.claim(&asked, old.as_ref());
-        let (plain, entry) = commit_body(&asked, load, admitted, chunks).await;
-        let mut body = plain;
+        let (mut body, entry) = admitted.commit_body(&asked, turn.claim(&asked, old.as_ref()), chunks).await;
         if let Some(entry) = entry {
             let form = asked.client().form(&entry.value);
             entry.value.describe(form, &mut head.headers);
@@ -242,97 +164,60 @@ impl Pending {
         reply(respond(&asked, head, body, Label::Stored))
     }
 
+    /// Sends on a response whose body is still coming.
+    fn store_later<R: SendBody>(self, mut head: Parts, collector: Collector<R>, admitted: Admitted) -> Reply<R> {
+        let Self { asked, turn, old, conditions, .. } = self;
+        let (load, owned) = (turn.claim(&asked, old.as_ref()), asked.clone());
+        let body = collector.finish_in_background(asked.engine(), async move |chunks| match chunks {
+            Ok(chunks) => drop(admitted.commit_body(&owned, load, chunks).await),
+            Err(reason) => {
+                owned.engine().counters.pass(reason);
+                if reason == Reason::BodyError { load.fail() } else { load.withhold() }
+            }
+        });
+        Label::Storing.append(&mut head.headers);
+        Label::Storing.count(asked.engine(), Some(asked.place.tiers));
+        conditions.apply(&asked, head, body)
+    }
+
     /// Renews `old` with the headers of a 304, or of the answer to a HEAD.
-    async fn freshen<R: SendBody>(self, old: Old, received: Received<R>) -> Reply<R> {
-        let Received { mut head, wishes, .. } = received;
+    async fn freshen(self, mut head: Parts, old: Old, body: Bytes) -> Response<Bytes> {
         let stored = &old.entry.value;
         conditional::merge(&mut head.headers, &stored.headers());
         head.status = stored.status;
-        let admitted =
-            wishes.as_ref().ok_or(Reason::OptOut).and_then(|wishes| self.admit(&head, wishes, Some(&old.entry)));
+        let admitted = self.admit(&head, Some(&old.entry));
+        if head.headers.len() > MAX_FIELDS {
+            // The map may have no room for the headers that describe the body.
+            head.headers = stored.headers();
+        }
         let Self { asked, turn, call, .. } = self;
-        let form = asked.client().form(stored);
-        let Some(body) = asked.body(&old.entry).await else {
-            turn.withhold(&asked, Some(&old));
-            return reply(super::orders::plain_text(StatusCode::BAD_GATEWAY, "the stored body is damaged\n"));
-        };
-        stored.describe(form, &mut head.headers);
+        stored.describe(asked.client().form(stored), &mut head.headers);
         match admitted {
             Ok(admitted) => {
                 let plain = stored.body(Form::Identity).cloned();
-                commit(turn.claim(&asked, Some(&old)), admitted, stored.content.clone(), plain);
-                reply(respond(&asked, head, body, Label::Revalidated))
+                admitted.commit(turn.claim(&asked, Some(&old)), stored.content.clone(), plain);
+                respond(&asked, head, body, Label::Revalidated)
             }
             Err(reason) => {
                 turn.withhold(&asked, Some(&old));
-                let (head, body) = asked.client().narrow(Response::from_parts(head, body)).into_parts();
-                let received = Received { head, body: http_body_util::Empty::<Bytes>::new(), wishes };
-                call.pass(received, Label::Pass(reason)).await.map(|_| ResponseBody::whole(body))
+                call.pass(asked.client().narrow(Response::from_parts(head, body)), Label::Pass(reason)).await
             }
         }
+    }
+}
+
+impl Conditions {
+    /// A 304 if the client has this response and the handler could not know.
+    fn apply<R: SendBody>(&self, asked: &Asked, mut head: Parts, body: ResponseBody<R>) -> Reply<R> {
+        let is_known = *self != Self::Passed && asked.client().already_has(&mut head);
+        Response::from_parts(head, if is_known { ResponseBody::default() } else { body })
     }
 }
 
 /// The leader's own response keeps the headers and extensions that are not replayed to others.
-fn respond(asked: &Asked, mut head: response::Parts, body: Bytes, label: Label) -> Response<Bytes> {
-    head.headers.remove(http::header::TRANSFER_ENCODING);
+fn respond(asked: &Asked, mut head: Parts, body: Bytes, label: Label) -> Response<Bytes> {
+    head.headers.remove(TRANSFER_ENCODING);
     label.append(&mut head.headers);
     label.count(asked.engine(), Some(asked.place.tiers));
-    asked.nesting.sign(asked.client().narrow(Response::from_parts(head, body)))
-}
-
-/// Returns the body as the handler sent it, and the entry.
-async fn commit_body(
-    asked: &Asked,
-    load: Box<Load>,
-    admitted: Admitted,
-    chunks: Vec<Bytes>,
-) -> (Bytes, Option<Arc<Entry<Stored>>>) {
-    let len = chunks.iter().map(Bytes::len).sum();
-    let (status, headers, pieces): (_, HeaderMap, _) =
-        (admitted.status, admitted.admission.headers.clone(), chunks.clone());
-    let made = offload(len, move || {
-        // Always a copy: a chunk can be a slice of a far larger buffer.
-        let plain = Bytes::from(pieces.concat());
-        (Content::new(&plain, status, &headers), plain)
-    });
-    let Some((content, plain)) = made.await else { return (chunks.concat().into(), None) };
-    if let Some((before, after)) = content.compression() {
-        asked.engine().counters.add(Count::BeforeGzip, before);
-        asked.engine().counters.add(Count::AfterGzip, after);
-    }
-    let needs_plain =
-        asked.facts.accepts == super::policy::encoding::Accepts::Identity || !admitted.admission.terms.allows_gzip;
-    let entry = commit(load, admitted, content, needs_plain.then(|| plain.clone()));
-    (plain, entry)
-}
-
-fn commit(load: Box<Load>, admitted: Admitted, content: Content, plain: Option<Bytes>) -> Option<Arc<Entry<Stored>>> {
-    let Admitted { status, admission: Admission { life, terms, headers }, tags } = admitted;
-    let (value, payload) = Stored::new(status, &headers, terms, content, plain)?;
-    Some(load.commit(Fill { value, payload, life, tags }))
-}
-
-impl Turn {
-    fn claim(self, asked: &Asked, old: Option<&Old>) -> Box<Load> {
-        match self {
-            Self::Claimed(load) => load,
-            Self::Unclaimed(start) => asked.engine().load_alone(&asked.query(&[]), old.map(|old| &*old.entry), start),
-        }
-    }
-
-    fn fail(self) {
-        if let Self::Claimed(load) = self {
-            load.fail();
-        }
-    }
-
-    fn withhold(self, asked: &Asked, old: Option<&Old>) {
-        match self {
-            Self::Unclaimed(start) if old.is_none() => {
-                asked.engine().notes.add(&asked.place.key, audience(asked.facts), start.at())
-            }
-            turn => turn.claim(asked, old).withhold(),
-        }
-    }
+    asked.client().narrow(Response::from_parts(head, body))
 }

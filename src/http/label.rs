@@ -8,10 +8,6 @@ use crate::reason::Reason;
 
 pub(super) const X_CACHE: HeaderName = HeaderName::from_static("x-cache");
 
-/// On a response that a layer has labelled for one outside it, which then leaves it alone.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Handled;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Label {
     Hit(Source),

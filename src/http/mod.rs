@@ -5,7 +5,8 @@
 //! | `service` | Control headers and request bodies, where there are any |
 //! | `route` | An L1 hit, or which way to go on |
 //! | `exchange` | L2, waiting for others, stale entries |
-//! | `fill` | The handler's response, and storing it |
+//! | `origin` | The request for the handler, on this request's `turn` |
+//! | `fill` | The handler's response: `collect` reads its body and `commit` stores it |
 //! | `call` | Any call to the handler, and the invalidations that follow it |
 //!
 //! `policy` has the rules, and `stored` and `answer` turn entries into responses.
@@ -15,19 +16,23 @@ mod asked;
 mod body;
 mod call;
 mod collect;
+mod commit;
 mod exchange;
 mod fill;
 mod front;
 mod future;
 mod label;
 mod layer;
+mod nesting;
 mod orders;
+mod origin;
 mod parts;
 mod policy;
 mod request_body;
 mod route;
 mod service;
 mod stored;
+mod turn;
 
 pub use self::body::ResponseBody;
 pub use self::future::ResponseFuture;

@@ -111,6 +111,9 @@ impl Orders {
 
 /// What to invalidate everywhere, and whether to drop `path` here. `None` if it is malformed.
 fn invalidation(text: &str, path: &str) -> Option<(Purge, bool)> {
+    if list::has_open_quote(text) {
+        return None;
+    }
     let (mut purge, mut local) = (Purge::new(), false);
     for item in list::items(text) {
         match switch(item) {
@@ -143,7 +146,7 @@ impl Wishes {
         };
         if headers.contains_key(&names.tags) {
             let listed = list::field(headers, &names.tags);
-            wishes.tags.extend(list::items(&listed).map(|tag| Tag::named(tag.trim_matches('"').as_bytes())));
+            wishes.tags.extend(readings(&listed).map(|tag| Tag::named(tag.as_bytes())));
             headers.remove(&names.tags);
         }
         if headers.contains_key(&names.invalidate) {
@@ -161,12 +164,19 @@ impl Wishes {
     }
 }
 
+/// The items of a handler's list. A stray quote, as in `5" disk, products`, must not hide those
+/// after it, so a list that has quotes is read both with and without regard to them.
+fn readings(text: &str) -> impl Iterator<Item = &str> {
+    let literal = text.contains('"').then(|| text.split(',').map(str::trim_ascii));
+    list::items(text).map(|item| item.trim_matches('"')).chain(literal.into_iter().flatten())
+}
+
 /// A handler has changed something and cannot be asked what it meant. Invalidating too much only
 /// costs misses, so an unreadable item counts as both a tag and a path.
 fn salvage(text: &str, path: &str) -> Purge {
     tracing::warn!("a handler sent a malformed invalidate header; expected tag=NAME, path=/PATH, all or 1");
     let add = |purge: Purge, item: &str| purge.clone().item(item).unwrap_or_else(|_| purge.tag(item).path(item));
-    list::items(text).take(crate::tag::MAX_TAGS).fold(Purge::new().path(path), add)
+    readings(text).take(crate::tag::MAX_TAGS).fold(Purge::new().path(path), add)
 }
 
 /// Tells the client when an invalidation that it caused has reached only this node.

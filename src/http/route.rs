@@ -9,18 +9,22 @@ use http_body::Body;
 
 use super::answer::Client;
 use super::asked::{Asked, Place, audience};
-use super::call::{Call, Nesting};
+use super::body::ResponseBody;
+use super::call::Call;
 use super::exchange::{MAX_SIGNPOSTS, exchange};
-use super::fill::{Origin, Pending, Turn};
+use super::fill::{Conditions, Pending};
 use super::front::{Front, Handler, take_ready};
 use super::future::ResponseFuture;
 use super::label::Label;
+use super::nesting::Nesting;
 use super::orders::Bypass;
+use super::origin::Origin;
 use super::policy::directives::{Directives, Flag};
 use super::policy::fields::Role;
 use super::policy::key;
 use super::policy::request::{Credentials, Facts};
 use super::stored::Stored;
+use super::turn::Turn;
 use crate::clock::Moment;
 use crate::counters::Count;
 use crate::engine::{Entry, Freshness, Tiers};
@@ -67,7 +71,7 @@ pub(super) fn route<S: Handler<B>, B: Body + Send + 'static>(
         match request.peek(front, &mut place, now) {
             Peek::Hit(response) => {
                 engine.counters.count(Count::L1Hit);
-                return ResponseFuture::ready(request.nesting.sign(response));
+                return ResponseFuture::ready(response);
             }
             Peek::Nothing if engine.notes.has(&place.key, audience(facts), now) => {
                 return direct(front, inner, request, place, now);
@@ -91,8 +95,8 @@ pub(super) fn forward<S: Handler<B>, B>(
     let mut call = Call::begin(front.clone(), &mut request.head, request.facts, request.nesting);
     let response = inner.call(Request::from_parts(request.head, request.body));
     ResponseFuture::later(async move {
-        let received = call.receive(response.await)?;
-        Ok(call.pass(received, label).await)
+        let response = call.receive(response.await)?.map(ResponseBody::inner);
+        Ok(call.pass(response, label).await)
     })
 }
 
@@ -109,7 +113,8 @@ fn direct<S: Handler<B>, B>(
     let turn = Turn::Unclaimed(front.engine().start_load(now));
     let call = Call::begin(front.clone(), &mut request.head, request.facts, request.nesting);
     let response = inner.call(Request::from_parts(request.head, request.body));
-    ResponseFuture::later(Pending { asked, turn, old: None, call, sent: now }.settle(response))
+    let pending = Pending { asked, turn, old: None, call, conditions: Conditions::Passed, sent: now };
+    ResponseFuture::later(pending.settle(response))
 }
 
 impl<B> Routed<B> {

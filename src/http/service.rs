@@ -14,10 +14,10 @@ use http_body_util::BodyExt;
 use tower_service::Service;
 
 use super::body::ResponseBody;
-use super::call::Nesting;
 use super::front::{Front, Handler, Reply, SendBody, reply, take_ready};
 use super::future::ResponseFuture;
 use super::label::Label;
+use super::nesting::Nesting;
 use super::orders::{self, Bypass, Orders, plain_text};
 use super::policy::fields::Role;
 use super::policy::key::original_uri;
@@ -84,7 +84,7 @@ where
         let (head, body) = request.into_parts();
         let policy = &self.front.policy;
         let facts = Facts::of(&head.headers, policy);
-        let nesting = head.extensions.get::<Nesting>().copied().unwrap_or_default();
+        let nesting = Nesting::enter(&head, &self.front);
         let rebuild = M::REBUILD.filter(|_| policy.body_methods.contains(&head.method));
         let request = Routed { head, body, facts, nesting, digest: None };
         if facts.has(Role::Control) || rebuild.is_some() {
@@ -100,11 +100,11 @@ async fn prepare<S: Handler<B>, B: SendBody>(
     mut request: Routed<B>,
     rebuild: Option<fn(Bytes) -> B>,
 ) -> Result<Reply<S::Body>, S::Error> {
-    let (engine, nesting) = (front.engine(), request.nesting);
+    let engine = front.engine();
     let refuse = |mut response: Response<Bytes>, reason| {
         Label::Pass(reason).append(response.headers_mut());
         Label::Pass(reason).count(engine, None);
-        Ok(reply(nesting.sign(response)))
+        Ok(reply(response))
     };
     let mut invalidation = Invalidation::Applied;
     if request.facts.has(Role::Control) {

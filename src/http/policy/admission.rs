@@ -20,7 +20,7 @@ use crate::list;
 use crate::reason::Reason;
 
 /// The most header lines in a stored response.
-const MAX_FIELDS: usize = 1024;
+pub(in crate::http) const MAX_FIELDS: usize = 1024;
 
 /// Whom an entry is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +90,7 @@ impl Policy {
             Reason::Stream,
         )?;
         refuse(headers.contains_key(TRAILER), Reason::Trailers)?;
+        refuse(self.hides_headers(response.request), Reason::Client)?;
 
         let freshness = self.freshness(response, &statement, chance())?;
         let rule = Rule::of(headers, freshness.dependence)?;
@@ -136,6 +137,16 @@ impl Policy {
         name != PROXY_AUTHORIZATION && matches!(self.roles.of(name), Role::Authorization | Role::Credential)
     }
 
+    /// Whether `Connection` tells a proxy inside the layer to drop a header that the response would
+    /// be stored under. Any client could then fill another's variant with the wrong response.
+    fn hides_headers(&self, request: &HeaderMap) -> bool {
+        let listed = list::field(request, CONNECTION);
+        let names = listed.split(',').filter_map(|name| name.trim().parse::<HeaderName>().ok());
+        names
+            .filter(|name| request.contains_key(name))
+            .any(|name| !matches!(self.roles.of(&name), Role::Transient | Role::Upgrade))
+    }
+
     fn replayed(&self, response: &Candidate<'_>, uncached: &[HeaderName]) -> HeaderMap {
         let connection = list::field(response.headers, CONNECTION);
         let is_replayed = |name: &HeaderName| {
@@ -156,7 +167,7 @@ impl Policy {
 
 /// Whether the status answers one client's conditional or range headers, and so says nothing about
 /// what others would get.
-pub(in crate::http) fn answers_condition(status: StatusCode) -> bool {
+fn answers_condition(status: StatusCode) -> bool {
     matches!(status.as_u16(), 206 | 304 | 412 | 416)
 }
 

@@ -3,13 +3,12 @@
 use std::ops::Range;
 
 use http::header::{
-    CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, DATE, ETAG, HeaderMap, HeaderName, HeaderValue, IF_MATCH,
-    IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED, RANGE,
+    CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, DATE, ETAG, HeaderMap, HeaderValue, IF_MATCH, IF_MODIFIED_SINCE,
+    IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED, RANGE,
 };
 
 use super::Preset;
 use super::date::date;
-use super::freshness::has_validator;
 use crate::list;
 
 /// Ends the entity tag of a gzip form that the cache made.
@@ -28,7 +27,7 @@ pub(in crate::http) fn restore_etags(request: &mut HeaderMap) {
         if tags.contains(GZIP_SUFFIX)
             && let Ok(restored) = HeaderValue::try_from(tags.replace(&format!("{GZIP_SUFFIX}\""), "\""))
         {
-            request.insert(name, restored);
+            let _ = request.try_insert(name, restored);
         }
     }
 }
@@ -55,13 +54,17 @@ pub(in crate::http) fn is_not_modified(request: &HeaderMap, response: &HeaderMap
     })
 }
 
-/// Asks the handler whether the `stored` response still holds. Returns whether there was a
-/// validator to ask with.
-pub(in crate::http) fn ask_if_changed(request: &mut HeaderMap, stored: &HeaderMap) -> bool {
-    let mut ask = |validator, condition| {
-        stored.get(validator).is_some_and(|value| request.try_insert::<HeaderName>(condition, value.clone()).is_ok())
-    };
-    ask(ETAG, IF_NONE_MATCH) | ask(LAST_MODIFIED, IF_MODIFIED_SINCE)
+pub(in crate::http) fn has_validator(headers: &HeaderMap) -> bool {
+    headers.contains_key(ETAG) || headers.contains_key(LAST_MODIFIED)
+}
+
+/// Asks the handler whether the `stored` response still holds.
+pub(in crate::http) fn ask_if_changed(request: &mut HeaderMap, stored: &HeaderMap) {
+    for (validator, condition) in [(ETAG, IF_NONE_MATCH), (LAST_MODIFIED, IF_MODIFIED_SINCE)] {
+        if let Some(value) = stored.get(validator) {
+            let _ = request.try_insert(condition, value.clone());
+        }
+    }
 }
 
 /// RFC 9111 section 4.3.5: whether the answer to a HEAD describes the stored body.

@@ -42,7 +42,7 @@ impl Directives {
         let mut directives = Self::default();
         for line in list::lines(headers, name) {
             // An open quote could be hiding a prohibition.
-            if line.replace("\\\"", "").matches('"').count() % 2 == 1 {
+            if list::has_open_quote(&line) {
                 directives.set(Flag::NoStore);
             }
             // So could a semicolon or a space typed in place of a comma.

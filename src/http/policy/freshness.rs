@@ -3,9 +3,10 @@
 use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
-use http::header::{AGE, CACHE_CONTROL, CDN_CACHE_CONTROL, DATE, ETAG, EXPIRES, HeaderMap, LAST_MODIFIED, PRAGMA};
+use http::header::{AGE, CACHE_CONTROL, CDN_CACHE_CONTROL, DATE, EXPIRES, HeaderMap, LAST_MODIFIED, PRAGMA};
 
 use super::admission::Candidate;
+use super::conditional::has_validator;
 use super::date::date;
 use super::directives::{Directives, Flag, seconds};
 use super::variant::Dependence;
@@ -40,9 +41,11 @@ fn span(from: SystemTime, to: SystemTime) -> Duration {
 impl Statement {
     pub(super) fn of(response: &Candidate<'_>, preset: Preset) -> Self {
         let headers = response.headers;
-        // RFC 9213: the targeted field replaces both `Cache-Control` and `Expires`.
-        let targeted = preset == Preset::Rfc9111 && !list::field(headers, CDN_CACHE_CONTROL).trim().is_empty();
-        let directives = Directives::of(headers, if targeted { CDN_CACHE_CONTROL } else { CACHE_CONTROL });
+        // RFC 9213: the targeted field replaces both `Cache-Control` and `Expires`, unless it is unreadable.
+        let for_cdn = (preset == Preset::Rfc9111).then(|| Directives::of(headers, CDN_CACHE_CONTROL));
+        let for_cdn = for_cdn.filter(|directives| *directives != Directives::default());
+        let targeted = for_cdn.is_some();
+        let directives = for_cdn.unwrap_or_else(|| Directives::of(headers, CACHE_CONTROL));
         let expires = || {
             let made = date(headers, DATE).unwrap_or(response.received);
             let lifetime = date(headers, EXPIRES).map(|expires| span(made, expires));
@@ -58,10 +61,6 @@ fn initial_age(response: &Candidate<'_>) -> Duration {
     // A date is rounded down to the second, so only whole seconds are evidence of age.
     let apparent = date(response.headers, DATE).map_or(0, |made| span(made, response.received).as_secs());
     Duration::from_secs(apparent).max(stated + response.delay)
-}
-
-pub(super) fn has_validator(headers: &HeaderMap) -> bool {
-    headers.contains_key(ETAG) || headers.contains_key(LAST_MODIFIED)
 }
 
 impl Policy {

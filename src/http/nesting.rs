@@ -1,0 +1,68 @@
+//! How stacked layers know of each other.
+//!
+//! Word goes both ways through the request. A response is no safe carrier: middleware between two
+//! layers may build a new one, which the outer would store without the inner's tags or partition.
+
+use std::sync::{Arc, OnceLock};
+
+use http::request::Parts;
+
+use super::front::Front;
+use super::orders::Mode;
+
+/// What a layer is told by those outside it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Nesting {
+    /// How many layers are outside. It is part of the key, so no request waits on itself and an
+    /// outer layer never serves an inner one's entries past the middleware between them.
+    pub(super) depth: u8,
+    pub(super) mode: Mode,
+}
+
+/// What a layer inside has taken on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Inner {
+    Response,
+    /// It has the same cache, so its invalidations do for both.
+    ResponseAndWrite,
+}
+
+/// Shared by a layer and the request that it sent inward.
+#[derive(Clone)]
+pub(super) struct Link(Arc<Shared>);
+
+struct Shared {
+    nesting: Nesting,
+    cache: usize,
+    inner: OnceLock<Inner>,
+}
+
+fn identity(front: &Front) -> usize {
+    Arc::as_ptr(front.engine()).addr()
+}
+
+impl Nesting {
+    /// Takes `request` over from the layer outside, if there is one.
+    #[inline]
+    pub(super) fn enter(request: &Parts, front: &Front) -> Self {
+        let Some(Link(outer)) = request.extensions.get() else { return Self::default() };
+        let takes_write = !request.method.is_safe() && outer.cache == identity(front);
+        let _ = outer.inner.set(if takes_write { Inner::ResponseAndWrite } else { Inner::Response });
+        outer.nesting
+    }
+
+    /// Prepares `request` for any layers inside.
+    pub(super) fn link(self, request: &mut Parts, front: &Front) -> Link {
+        let nesting = Self { depth: self.depth.saturating_add(1), ..self };
+        let link = Link(Arc::new(Shared { nesting, cache: identity(front), inner: OnceLock::new() }));
+        request.extensions.insert(link.clone());
+        link
+    }
+}
+
+impl Link {
+    /// `None` unless the request has reached a layer inside.
+    pub(super) fn inner(&self) -> Option<Inner> {
+        self.0.inner.get().copied()
+    }
+}
