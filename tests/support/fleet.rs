@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use tower_tiered_cache::{Cache, CacheBuilder, EmbeddedStore};
 
-use super::{RedisServer, eventually};
+use super::{Cluster, RedisServer, eventually};
 
 pub const TOKEN: &str = "s3cret";
 
 pub enum Fleet {
     Embedded(EmbeddedStore),
     Redis(RedisServer),
+    Cluster(Cluster),
 }
 
 impl Fleet {
@@ -20,6 +21,10 @@ impl Fleet {
 
     pub fn redis() -> Self {
         Self::Redis(RedisServer::start())
+    }
+
+    pub fn cluster() -> Self {
+        Self::Cluster(Cluster::start())
     }
 
     pub fn builder(&self) -> CacheBuilder {
@@ -32,6 +37,7 @@ impl Fleet {
         match self {
             Self::Embedded(store) => builder.embedded(store.clone()),
             Self::Redis(server) => builder.redis(server.url()),
+            Self::Cluster(cluster) => builder.redis(cluster.url()),
         }
     }
 

@@ -2,18 +2,22 @@
 #![allow(dead_code, unused_imports, unused_macros, unreachable_pub, reason = "each test crate uses a part of this")]
 
 mod client;
+mod cluster;
 mod data;
 mod example;
 mod fleet;
+mod link;
 mod origin;
 mod redis;
 
 use std::time::Duration;
 
 pub use client::*;
+pub use cluster::*;
 pub use data::*;
 pub use example::*;
 pub use fleet::*;
+pub use link::*;
 pub use origin::*;
 pub use redis::*;
 

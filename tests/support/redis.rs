@@ -14,6 +14,15 @@ pub fn free_port() -> u16 {
         .unwrap()
 }
 
+/// Blocks until `check` holds. The limit only turns a hang into a failure.
+pub fn until(what: &str, mut check: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !check() {
+        assert!(Instant::now() < deadline, "timed out waiting until {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
 /// Stops when dropped.
 pub struct RedisServer {
     pub port: u16,
@@ -96,6 +105,11 @@ impl RedisServer {
     pub fn cli(&self, args: &[&str]) -> String {
         let output = Command::new("redis-cli").args(["-p", &self.port.to_string()]).args(args).output().unwrap();
         String::from_utf8_lossy(&output.stdout).trim().to_owned()
+    }
+
+    /// Runs a command that must answer `OK`.
+    pub fn ok(&self, args: &[&str]) {
+        assert_eq!(self.cli(args), "OK", "{:?}", &args[..args.len().min(5)]);
     }
 
     /// The keys that hold entries.
