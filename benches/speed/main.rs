@@ -1,1 +1,52 @@
-fn main() {}
+//! Times this crate beside its peers and the floors, in interleaved rounds.
+//!
+//! `cargo bench` runs every group. `cargo bench -- hits l2` runs some, and
+//! `cargo bench -- hits/Zipf` only the cases whose title has that text. For profiling,
+//! `hits/Zipf/tiered` narrows the contenders in the same way.
+
+mod breadth;
+mod contenders;
+#[path = "../../tests/support/data.rs"]
+mod data;
+mod fleet;
+mod hits;
+mod l2;
+mod latency;
+mod load;
+mod ratio;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/support/redis.rs"]
+mod redis_server;
+mod report;
+mod wire;
+
+use report::Report;
+
+type Group = fn(&Report);
+
+const GROUPS: [(&str, Group); 7] = [
+    ("hits", hits::run),
+    ("breadth", breadth::run),
+    ("ratio", ratio::run),
+    ("l2", l2::run),
+    ("latency", latency::run),
+    ("fleet", fleet::run),
+    ("wire", wire::run),
+];
+
+fn main() {
+    let args: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
+    if let [command, kind, port] = &args[..]
+        && command == wire::SERVE
+    {
+        return wire::serve(kind, port.parse().unwrap());
+    }
+    let all = GROUPS.map(|(name, _)| name.to_owned());
+    for choice in if args.is_empty() { &all[..] } else { &args } {
+        let (name, filter) = choice.split_once('/').unwrap_or((choice, ""));
+        let (_, run) =
+            GROUPS.iter().find(|(group, _)| *group == name).unwrap_or_else(|| panic!("the groups are {all:?}"));
+        println!("\n# {name}");
+        run(&Report::new(filter));
+    }
+}
