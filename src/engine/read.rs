@@ -300,11 +300,12 @@ impl<'a, V: Payload> Attempt<'a, V> {
 
     /// A flight's entry, if this waiter may have it.
     fn accept(&self, entry: AnyEntry, source: Source) -> Option<Hit<V>> {
-        if self.query.tiers == Tiers::Latest && !self.l2_failed {
-            return None;
-        }
         let (ledger, now) = (&self.engine.ledger, self.engine.clock.now());
         let entry = entry.downcast::<Entry<V>>().ok()?;
+        // With no L2 to ask, only a load that began later is sure to have missed no invalidation.
+        if self.query.tiers == Tiers::Latest && !(self.l2_failed && entry.provenance.is_loaded_after(&self.arrival)) {
+            return None;
+        }
         let standing = ledger.judge_for_waiter(&entry.provenance, &self.arrival, now);
         Hit::new(entry, source, standing, now)
     }

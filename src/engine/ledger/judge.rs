@@ -64,6 +64,11 @@ impl Provenance {
         self.stamp
     }
 
+    /// Whether this node began to load it after taking `ticket`.
+    pub(in crate::engine) fn is_loaded_after(&self, ticket: &Ticket) -> bool {
+        self.loaded.is_some_and(|began| began > ticket.at)
+    }
+
     pub(in crate::engine) fn tags(&self) -> &[Tag] {
         &self.tags
     }
