@@ -39,8 +39,9 @@ pub(super) async fn exchange<S: Handler<B>, B: Send + 'static>(
     let found = find(&mut asked, &wishes).await;
     if let Some(Found::Hit(hit)) = &found
         && let Some(label) = verdict(&asked, hit, &wishes)
-        && let Some(response) = asked.answer(&hit.entry, label).await
+        && let Some(mut response) = asked.answer(&hit.entry, label).await
     {
+        orders::report(invalidation, response.headers_mut());
         // A HEAD cannot be turned into a GET: a router outside may have chosen its handler by it.
         if hit.freshness != Freshness::Fresh && asked.method != Method::HEAD {
             refresh_behind(&asked, origin, hit);
