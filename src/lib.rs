@@ -4,6 +4,8 @@
 mod admin;
 mod builder;
 mod cache;
+#[cfg(test)]
+mod checker;
 mod clock;
 mod control;
 mod counters;

@@ -51,6 +51,11 @@ pub(super) enum Joined {
 }
 
 impl Flights {
+    #[cfg(test)]
+    pub(super) fn len(&self) -> usize {
+        self.0.lock().len()
+    }
+
     /// Joins the current flight, or starts one if there is none or it is not `worth_joining`.
     pub(super) fn join(
         self: &Arc<Self>,

@@ -20,6 +20,8 @@ mod load;
 mod notes;
 mod read;
 mod refresh;
+#[cfg(test)]
+pub(crate) mod rig;
 mod tail;
 
 use std::sync::Arc;

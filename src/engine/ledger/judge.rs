@@ -82,6 +82,8 @@ impl Provenance {
 impl State {
     fn judge_by_marks(&self, entry: &Provenance) -> Standing {
         let Some(stamp) = entry.stamp else { return Standing::Valid };
+        #[cfg(test)]
+        let stamp = crate::engine::rig::forged(stamp, self.known);
         // Until an invalidation has its position, nothing from L2 can be shown to be later.
         let is_marked = |tag| {
             self.marks.latest(tag) > stamp.position

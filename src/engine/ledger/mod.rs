@@ -12,6 +12,8 @@ use parking_lot::RwLock;
 pub(super) use self::judge::{Provenance, Standing};
 use super::Consistency;
 use super::backlog::Backlog;
+#[cfg(test)]
+use super::rig::{Mechanism, RIG};
 use crate::clock::{Alignment, Moment};
 use crate::stamp::{Epoch, Position, Stamp};
 use crate::store::log::{Change, Cursor, NodeId, Page, Pulse};
@@ -20,6 +22,14 @@ use crate::window::Window;
 
 /// How many tags each window holds. An entry last checked before it is checked in L2.
 const WINDOW: usize = 16_384;
+
+fn window<T: Copy + Ord + Default>() -> Window<T> {
+    #[cfg(test)]
+    if let Some(capacity) = RIG.get().window {
+        return Window::new(capacity);
+    }
+    Window::new(WINDOW)
+}
 
 /// Counts what this node has learnt, from the log or from its own callers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -89,6 +99,9 @@ struct State {
     evictions: Window<Tick>,
     unsent_marks: Backlog,
     unsent_evictions: Backlog,
+    /// When the backlog was last handed out.
+    #[cfg(test)]
+    offered: Tick,
 }
 
 impl Ledger {
@@ -99,10 +112,12 @@ impl Ledger {
             cursor: Cursor::default(),
             lag: None,
             alignment: None,
-            marks: Window::new(WINDOW),
-            evictions: Window::new(WINDOW),
+            marks: window(),
+            evictions: window(),
             unsent_marks: Backlog::default(),
             unsent_evictions: Backlog::default(),
+            #[cfg(test)]
+            offered: Tick::default(),
         };
         Self { node, trust, tick: 1.into(), confirmed: Moment::DISTANT_PAST.0.into(), state: state.into() }
     }
@@ -124,6 +139,10 @@ impl Ledger {
     /// Whether the node has recently been level with the log.
     #[inline]
     pub(super) fn is_trusted(&self, now: Moment) -> bool {
+        #[cfg(test)]
+        if Mechanism::TrustLimit.is_out() {
+            return self.confirmed() > Moment::DISTANT_PAST;
+        }
         now < self.confirmed() + self.trust.heartbeat
     }
 
@@ -154,6 +173,11 @@ impl Ledger {
     }
 
     pub(super) fn backlog(&self) -> Unsent {
+        #[cfg(test)]
+        if Mechanism::Replay.is_out() {
+            let state = &mut *self.state.write();
+            state.unsent_marks.settle(&state.unsent_marks.tags(), std::mem::replace(&mut state.offered, self.tick()));
+        }
         let state = self.state.read();
         Unsent { tick: self.tick(), marks: state.unsent_marks.tags(), evictions: state.unsent_evictions.tags() }
     }
@@ -182,7 +206,7 @@ impl Ledger {
             state.known = head;
             state.applied = Position(0);
             state.lag = None;
-            state.marks = Window::new(WINDOW);
+            state.marks = window();
             state.cursor = pulse.cursor;
             self.skip_to(state, head.position);
         }
@@ -245,6 +269,11 @@ impl Ledger {
 
     /// Gives up on the records up to `position`: whatever they could have touched is in doubt.
     fn skip_to(&self, state: &mut State, position: Position) {
+        #[cfg(test)]
+        if Mechanism::GapCheck.is_out() && state.applied > Position(0) {
+            state.applied = position;
+            return;
+        }
         let tick = self.advance(state);
         state.evictions.raise_floor(tick);
         state.marks.raise_floor(position);

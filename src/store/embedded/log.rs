@@ -76,3 +76,21 @@ impl Log {
         }
     }
 }
+
+#[cfg(test)]
+impl Log {
+    /// Starts a new epoch, as Redis does when it has lost the marks. It keeps `max_marks` of them.
+    pub(super) fn lose_marks(&mut self, max_marks: usize, members_known_at: Moment) {
+        *self = Self { cursor: self.cursor, marks: Window::new(max_marks), ..Self::new() };
+        self.lose_members(members_known_at);
+    }
+
+    pub(super) fn lose_members(&mut self, known_at: Moment) {
+        self.members.clear();
+        self.incomplete_until = known_at;
+    }
+
+    pub(super) fn lose_records(&mut self) {
+        self.records.clear();
+    }
+}

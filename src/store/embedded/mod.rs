@@ -1,5 +1,7 @@
 //! The L2 that needs no server.
 
+#[cfg(test)]
+pub(crate) mod faults;
 mod log;
 mod values;
 

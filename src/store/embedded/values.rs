@@ -1,5 +1,8 @@
 //! The embedded store's values and leases.
 
+#[cfg(test)]
+pub(super) mod faults;
+
 use std::time::Duration;
 
 use bytes::Bytes;

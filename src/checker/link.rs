@@ -1,0 +1,168 @@
+//! The network between one node and L2.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use bytes::Bytes;
+use fastrand::Rng;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until};
+
+use super::plan::{ms, pause, up_to};
+use crate::key::Digest;
+use crate::store::lease::{Acquire, Acquired, Lease, Put, Release};
+use crate::store::log::{Append, Cursor, Marks, Page, Pulse};
+use crate::store::{Reply, Store, StoreError};
+use crate::tag::Tag;
+
+/// The default, which the nodes keep.
+const TIMEOUT: Duration = ms(100);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Trouble {
+    /// Calls overtake each other, and some time out.
+    Slow,
+    /// Some requests and some replies are lost.
+    Lossy,
+    /// Every call fails at once.
+    Cut,
+    /// Every request is lost.
+    Stalled,
+    /// Every call is applied, and its reply is lost.
+    Mute,
+    /// Only the connection that reads the log is stalled.
+    Deaf,
+    /// Records go missing from the log's pages.
+    Gaps,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Line {
+    Commands,
+    Tail,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Way {
+    Out,
+    Back,
+}
+
+/// The state of a link, which the run changes as it goes.
+pub(super) struct Wire {
+    latency: Duration,
+    rng: Mutex<Rng>,
+    trouble: Mutex<Option<(Trouble, Instant)>>,
+    /// How often the node has had to ask L2 for marks.
+    pub(super) mark_lookups: AtomicU64,
+}
+
+impl Wire {
+    pub(super) fn new(latency: Duration, rng: Rng) -> Arc<Self> {
+        Arc::new(Self { latency, rng: rng.into(), trouble: None.into(), mark_lookups: 0.into() })
+    }
+
+    pub(super) fn suffer(&self, trouble: Trouble, span: Duration) {
+        *self.trouble.lock() = Some((trouble, Instant::now() + span));
+    }
+
+    pub(super) fn heal(&self) {
+        self.trouble.lock().take();
+    }
+
+    fn trouble(&self) -> Option<Trouble> {
+        self.trouble.lock().filter(|(_, until)| Instant::now() < *until).map(|(trouble, _)| trouble)
+    }
+
+    async fn cross(&self, line: Line, way: Way, deadline: Instant) -> Result<(), StoreError> {
+        let delay = match self.trouble() {
+            Some(Trouble::Cut) => return Err(StoreError::Unreachable("the link is cut".into())),
+            Some(Trouble::Slow) => Some(up_to(&mut self.rng.lock(), ms(60))),
+            Some(Trouble::Lossy) if self.rng.lock().u8(..6) == 0 => None,
+            Some(Trouble::Stalled) => None,
+            Some(Trouble::Mute) if way == Way::Back => None,
+            Some(Trouble::Deaf) if line == Line::Tail => None,
+            _ if self.latency.is_zero() => return Ok(()),
+            _ => Some(self.latency),
+        };
+        let Some(delay) = delay.filter(|delay| Instant::now() + *delay < deadline) else {
+            sleep_until(deadline).await;
+            return Err(StoreError::Unreachable("no answer in time".into()));
+        };
+        pause(delay).await;
+        Ok(())
+    }
+
+    async fn round_trip<T>(&self, line: Line, timeout: Duration, call: Reply<'_, T>) -> Result<T, StoreError> {
+        let deadline = Instant::now() + timeout;
+        self.cross(line, Way::Out, deadline).await?;
+        let reply = call.await;
+        self.cross(line, Way::Back, deadline).await?;
+        reply
+    }
+}
+
+/// A store at the far end of a [`Wire`].
+pub(super) struct Link {
+    pub(super) store: Box<dyn Store>,
+    pub(super) wire: Arc<Wire>,
+}
+
+impl Link {
+    /// A store's call does nothing until it is polled, which is when its request has arrived.
+    fn carry<'a, T: Send + 'a>(&'a self, call: Reply<'a, T>) -> Reply<'a, T> {
+        Box::pin(self.wire.round_trip(Line::Commands, TIMEOUT, call))
+    }
+}
+
+impl Store for Link {
+    fn get<'a>(&'a self, key: &'a Digest) -> Reply<'a, Option<Bytes>> {
+        self.carry(self.store.get(key))
+    }
+
+    fn acquire<'a>(&'a self, key: &'a Digest, request: Acquire) -> Reply<'a, Acquired> {
+        self.carry(self.store.acquire(key, request))
+    }
+
+    fn renew<'a>(&'a self, key: &'a Digest, lease: Lease) -> Reply<'a, ()> {
+        self.carry(self.store.renew(key, lease))
+    }
+
+    fn release<'a>(&'a self, key: &'a Digest, lease: Lease, how: Release) -> Reply<'a, ()> {
+        self.carry(self.store.release(key, lease, how))
+    }
+
+    fn put<'a>(&'a self, key: &'a Digest, put: Put) -> Reply<'a, ()> {
+        self.carry(self.store.put(key, put))
+    }
+
+    fn append<'a>(&'a self, append: &'a Append) -> Reply<'a, Pulse> {
+        self.carry(self.store.append(append))
+    }
+
+    fn tail(&self, cursor: Cursor, patience: Duration) -> Reply<'_, Page> {
+        Box::pin(async move {
+            let timeout = patience + ms(1000) + TIMEOUT;
+            let mut page = self.wire.round_trip(Line::Tail, timeout, self.store.tail(cursor, patience)).await?;
+            if self.wire.trouble() == Some(Trouble::Gaps) {
+                page.records.retain(|_| self.wire.rng.lock().bool());
+            }
+            Ok(page)
+        })
+    }
+
+    fn marks<'a>(&'a self, tags: &'a [Tag]) -> Reply<'a, Marks> {
+        self.wire.mark_lookups.fetch_add(1, Relaxed);
+        self.carry(self.store.marks(tags))
+    }
+
+    fn probe(&self) -> Reply<'_, ()> {
+        self.carry(self.store.probe())
+    }
+
+    fn close(&self) {
+        self.store.close();
+    }
+}

@@ -1,0 +1,55 @@
+//! What the history checker may change in an engine, and see of it. Only in tests.
+
+use std::cell::Cell;
+
+use super::Engine;
+use crate::stamp::Stamp;
+
+/// A part of the protocol that a test can take out, to show that the checker notices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mechanism {
+    /// Comparing an entry's stamp with the marks of its tags.
+    StampCheck,
+    /// Comparing an entry's epoch with the log's.
+    EpochCheck,
+    /// Doubting entries when records of the log were missed.
+    GapCheck,
+    /// Sending an invalidation again after it failed to reach the log.
+    Replay,
+    /// Giving up L1 when the log has not been heard from.
+    TrustLimit,
+}
+
+/// Applies to the engines that are made on this thread.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Rig {
+    pub(crate) without: Option<Mechanism>,
+    /// How many tags a node's windows hold.
+    pub(crate) window: Option<usize>,
+}
+
+thread_local! {
+    pub(crate) static RIG: Cell<Rig> = Cell::default();
+}
+
+impl Mechanism {
+    pub(super) fn is_out(self) -> bool {
+        RIG.get().without == Some(self)
+    }
+}
+
+/// A stamp that passes the check that is out, at a node that knows the log up to `known`.
+pub(super) fn forged(stamp: Stamp, known: Stamp) -> Stamp {
+    match RIG.get().without {
+        Some(Mechanism::StampCheck) => Stamp { position: known.position, ..stamp },
+        Some(Mechanism::EpochCheck) => Stamp { epoch: known.epoch, ..stamp },
+        _ => stamp,
+    }
+}
+
+impl Engine {
+    /// The number of flights and background tasks.
+    pub(crate) fn unfinished(&self) -> usize {
+        self.flights.len() + self.tasks.len()
+    }
+}
