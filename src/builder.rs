@@ -170,8 +170,8 @@ impl CacheBuilder {
 
     pub(crate) fn build_on(self, store: Box<dyn Store>) -> Result<Cache, BuildError> {
         let control = Control { token: self.token.as_deref().map(Token::new).transpose()?, ..self.control };
-        let engine = Engine::new(self.settings, store);
-        Ok(Cache::new(Shared { engine, name: self.name, version: self.version, ttl: self.ttl, control }))
+        let engine = Engine::new(self.name, self.settings, store);
+        Ok(Cache::new(Shared { engine, version: self.version, ttl: self.ttl, control }))
     }
 
     fn check(&self) -> Result<(), BuildError> {

@@ -26,7 +26,6 @@ pub struct Cache(Arc<Shared>);
 
 pub(crate) struct Shared {
     pub(crate) engine: Arc<Engine>,
-    pub(crate) name: String,
     pub(crate) version: String,
     pub(crate) ttl: Duration,
     pub(crate) control: Control,
@@ -96,6 +95,6 @@ impl Cache {
 
 impl fmt::Debug for Cache {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Cache").field("name", &self.0.name).finish_non_exhaustive()
+        f.debug_struct("Cache").field("name", &self.engine().name).finish_non_exhaustive()
     }
 }

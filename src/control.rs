@@ -3,6 +3,7 @@
 use std::fmt;
 
 use http::header::{HeaderMap, HeaderName};
+use http::request::Parts;
 use subtle::ConstantTimeEq;
 
 use crate::error::BuildError;
@@ -82,6 +83,19 @@ impl Token {
 impl fmt::Debug for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Token(..)")
+    }
+}
+
+/// The token lines that a layer took from a request, for an admin router inside it. Handlers cannot
+/// name this type, so they cannot read it.
+#[derive(Clone, Default)]
+pub(crate) struct WithheldToken(pub(crate) HeaderMap);
+
+impl WithheldToken {
+    pub(crate) fn keep(request: &mut Parts, names: &ControlHeaders) {
+        for line in request.headers.get_all(&names.token) {
+            let _ = request.extensions.get_or_insert_default::<Self>().0.try_append(&names.token, line.clone());
+        }
     }
 }
 

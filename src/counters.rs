@@ -60,11 +60,18 @@ impl Counters {
 
     #[inline]
     fn add_at(&self, index: usize, amount: u64) {
-        let cell = &self.0.get_or(|| Cells(std::array::from_fn(|_| AtomicU64::new(0)))).0[index];
-        cell.store(cell.load(Relaxed).wrapping_add(amount), Relaxed);
+        bump(&self.0.get_or(|| Cells(std::array::from_fn(|_| AtomicU64::new(0)))).0[index], amount);
     }
 
     fn total_at(&self, index: usize) -> u64 {
         self.0.iter().map(|cells| cells.0[index].load(Relaxed)).sum()
     }
+}
+
+/// Adds to a cell that only this thread writes, and returns the sum.
+#[inline]
+pub(crate) fn bump(cell: &AtomicU64, amount: u64) -> u64 {
+    let sum = cell.load(Relaxed).wrapping_add(amount);
+    cell.store(sum, Relaxed);
+    sum
 }

@@ -49,6 +49,27 @@ impl Key {
     }
 }
 
+/// The first field of a key's bytes, and the rest.
+fn split_field(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    match bytes.split_first()? {
+        (&u8::MAX, rest) => {
+            let (len, rest) = rest.split_first_chunk()?;
+            rest.split_at_checked(usize::try_from(u64::from_le_bytes(*len)).ok()?)
+        }
+        (len, rest) => rest.split_at_checked((*len).into()),
+    }
+}
+
+/// The fields in a key's bytes.
+pub(crate) fn fields(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::successors(split_field(bytes), |(_, rest)| split_field(rest)).map(|(field, _)| field)
+}
+
+pub(crate) fn without_last_field(bytes: &[u8]) -> &[u8] {
+    let rests = std::iter::successors(Some(bytes), |rest| split_field(rest).map(|(_, rest)| rest));
+    &bytes[..bytes.len() - rests.filter(|rest| !rest.is_empty()).last().map_or(0, <[u8]>::len)]
+}
+
 /// A BLAKE3 hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Digest([u8; 32]);

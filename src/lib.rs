@@ -12,6 +12,10 @@ mod counters;
 mod engine;
 mod envelope;
 mod error;
+#[cfg(feature = "metrics")]
+mod facade;
+#[cfg_attr(not(feature = "axum"), allow(dead_code, reason = "the admin router reads it"))]
+mod figures;
 mod gzip;
 mod http;
 mod key;
@@ -28,6 +32,8 @@ mod store;
 mod tag;
 #[cfg(test)]
 mod testing;
+#[cfg_attr(not(feature = "axum"), allow(dead_code, reason = "the admin router reads it"))]
+mod traffic;
 mod window;
 
 pub use crate::builder::CacheBuilder;
@@ -40,5 +46,7 @@ pub use crate::http::{
 };
 pub use crate::life::Stale;
 pub use crate::purge::{ParsePurgeError, Purge};
-pub use crate::stats::{GzipStats, InvalidationStats, L1Stats, L2State, L2Stats, OriginStats, Stats};
+pub use crate::stats::{
+    GzipStats, Histogram, InvalidationStats, L1Stats, L2State, L2Stats, OriginStats, RouteStats, Stats,
+};
 pub use crate::store::embedded::EmbeddedStore;

@@ -1,15 +1,32 @@
 //! Routes for operators.
 
-use axum::extract::State;
-use axum::response::IntoResponse;
+mod prometheus;
+
+use axum::extract::{Request, State};
+use axum::middleware::{Next, from_fn};
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use http::header::CACHE_CONTROL;
+use http::HeaderValue;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use serde_json::json;
 
+use self::prometheus::Exposition;
 use crate::cache::Cache;
+use crate::figures::Figure;
+use crate::http::take_over;
+use crate::stats::{L2State, Stats};
 
 impl Cache {
-    /// A router with `GET /stats`: [`Cache::stats`] as JSON.
+    /// A router for operators. Everything on it is about this node.
+    ///
+    /// | Route | Answer |
+    /// |---|---|
+    /// | `GET /stats` | [`Cache::stats`] as JSON |
+    /// | `GET /metrics` | The same for Prometheus |
+    /// | `GET /health` | Always 200, with the state of L2 |
+    ///
+    /// A [`CacheLayer`](crate::CacheLayer) around it leaves it alone.
     ///
     /// ```
     /// use axum::Router;
@@ -20,10 +37,33 @@ impl Cache {
     /// # Ok::<(), tower_tiered_cache::BuildError>(())
     /// ```
     pub fn admin_router<S: Clone + Send + Sync + 'static>(&self) -> Router<S> {
-        Router::new().route("/stats", get(stats)).with_state(self.clone())
+        Router::new()
+            .route("/stats", get(async |State(cache): State<Cache>| Json(cache.stats())))
+            .route("/metrics", get(metrics))
+            .route("/health", get(health))
+            .route_layer(from_fn(keep_from_caches))
+            .with_state(self.clone())
     }
 }
 
-async fn stats(State(cache): State<Cache>) -> impl IntoResponse {
-    ([(CACHE_CONTROL, "no-store")], Json(cache.stats()))
+async fn keep_from_caches(request: Request, next: Next) -> Response {
+    take_over(request.extensions());
+    let mut response = next.run(request).await;
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+async fn metrics(State(cache): State<Cache>) -> impl IntoResponse {
+    let samples = cache.stats().samples(&cache.engine().name);
+    ([(CONTENT_TYPE, prometheus::CONTENT_TYPE)], Exposition::new(samples).to_string())
+}
+
+/// Always 200: a node without Redis still serves, and a restart would lose its pending invalidations.
+async fn health(State(cache): State<Cache>) -> impl IntoResponse {
+    let Stats { l2, invalidations, .. } = cache.stats();
+    let status = if l2.state == L2State::Down { "degraded" } else { "ok" };
+    Json(
+        json!({ "status": status, "l2": { "state": l2.state }, "invalidations": { "pending": invalidations.pending } }),
+    )
 }

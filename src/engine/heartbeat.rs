@@ -117,6 +117,8 @@ impl Engine {
         loop {
             sleep(Duration::from_secs(1)).await;
             self.l1.tidy();
+            #[cfg(feature = "metrics")]
+            crate::facade::publish(&self.name, self.stats());
         }
     }
 }

@@ -52,6 +52,7 @@ use crate::store::Store;
 use crate::store::breaker::Breaker;
 pub(crate) use crate::store::lease::Audience;
 use crate::store::log::NodeId;
+use crate::traffic::Traffic;
 
 /// The most bytes on their way to L2 at once. Beyond it an entry stays in L1 only.
 const MAX_WRITE_BYTES: usize = 256 << 20;
@@ -91,8 +92,10 @@ pub(crate) struct Settings {
 }
 
 pub(crate) struct Engine {
+    pub(crate) name: String,
     pub(crate) clock: Clock,
     pub(crate) counters: Arc<Counters>,
+    pub(crate) traffic: Traffic,
     pub(crate) settings: Settings,
     pub(crate) notes: Notes,
     /// Short-lived work that a shutdown waits for.
@@ -115,12 +118,14 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub(crate) fn new(settings: Settings, store: Box<dyn Store>) -> Arc<Self> {
+    pub(crate) fn new(name: String, settings: Settings, store: Box<dyn Store>) -> Arc<Self> {
         let clock = Clock::new();
         let counters = Arc::<Counters>::default();
         let node = NodeId(unique());
         let engine = Arc::new(Self {
+            name,
             clock,
+            traffic: Traffic::default(),
             settings,
             notes: Notes::new(),
             tasks: TaskTracker::new(),
@@ -149,7 +154,7 @@ impl Engine {
         let (entries, bytes) = self.l1.size();
         Stats {
             l1: L1Stats {
-                hits: total(Count::L1Hit),
+                hits: total(Count::L1Hit) + self.traffic.instant_hits(),
                 misses: total(Count::L1Miss),
                 entries,
                 bytes,
@@ -174,6 +179,8 @@ impl Engine {
                 pending: self.ledger.unsent() as u64,
             },
             gzip: GzipStats { bytes_before: total(Count::BeforeGzip), bytes_after: total(Count::AfterGzip) },
+            routes: self.traffic.by_route(),
+            latency: self.traffic.latency(),
         }
     }
 }

@@ -13,6 +13,7 @@ use super::nesting::Nesting;
 use super::policy::fields::Role;
 use super::policy::request::{Credentials, Facts};
 use super::stored::Stored;
+use super::watch::Trip;
 use crate::counters::Count;
 use crate::engine::{Audience, Engine, Entry, Query, Tiers};
 use crate::key::Key;
@@ -37,6 +38,7 @@ pub(super) struct Asked {
     pub(super) facts: Facts,
     pub(super) nesting: Nesting,
     pub(super) place: Place,
+    pub(super) trip: Trip,
 }
 
 pub(super) fn audience(facts: Facts) -> Audience {
@@ -57,7 +59,7 @@ impl Asked {
         self.method != Method::HEAD && !self.client().wants_range()
     }
 
-    /// The same request, for the whole response and without conditions.
+    /// The same request, for the whole response, without conditions and with no client waiting.
     pub(super) fn plain(&self) -> Self {
         let mut plain = self.clone();
         for name in [IF_NONE_MATCH, IF_MODIFIED_SINCE, RANGE, IF_RANGE] {
@@ -65,6 +67,7 @@ impl Asked {
         }
         plain.facts.forget(Role::Conditional);
         plain.facts.forget(Role::Range);
+        plain.trip.since = None;
         plain
     }
 
@@ -90,7 +93,11 @@ impl Asked {
 
     /// Whether `stored` is for this request. If not, the key moves on to the request's own variant.
     pub(super) fn follow(&mut self, stored: &Stored) -> bool {
-        stored.terms.selector.suits(&self.headers, self.facts, &self.front.policy, &mut self.place.key)
+        let suits = stored.terms.selector.suits(&self.headers, self.facts, &self.front.policy, &mut self.place.key);
+        if !suits {
+            self.trip.signpost = Some(stored.terms.remarks.headers.clone());
+        }
+        suits
     }
 
     pub(super) fn is_noted(&self) -> bool {
@@ -117,7 +124,7 @@ impl Asked {
         self.body(entry).await?;
         let mut response = self.client().answer(entry, self.engine().clock.now())?;
         label.replace(response.headers_mut());
-        label.count(self.engine(), Some(self.place.tiers));
+        self.count(label, response.body().len());
         Some(response)
     }
 }

@@ -15,19 +15,21 @@ use super::policy::write::{Outcome, Write};
 use super::policy::{conditional, key};
 use crate::counters::Count;
 use crate::tag::Tag;
+use crate::traffic::Route;
 
 /// Made just before the handler is called. Dropping it means that the outcome is unknown.
 pub(super) struct Call {
     front: Arc<Front>,
     uri: Uri,
     link: Link,
+    route: Route,
     write: Option<Box<Write>>,
     /// Those of the response, once it has been received.
     pub(super) wishes: Wishes,
 }
 
 impl Call {
-    pub(super) fn begin(front: Arc<Front>, request: &mut Parts, facts: Facts, nesting: Nesting) -> Self {
+    pub(super) fn begin(front: Arc<Front>, request: &mut Parts, facts: Facts, nesting: Nesting, route: Route) -> Self {
         if facts.has(Role::Conditional) || facts.has(Role::Precondition) {
             conditional::restore_etags(&mut request.headers);
         }
@@ -36,7 +38,7 @@ impl Call {
             && !front.policy.body_methods.contains(&request.method);
         let write = is_write.then(|| Box::new(Write::of(request, facts)));
         let link = nesting.link(request, &front);
-        Self { front, uri: key::original_uri(request).clone(), link, write, wishes: Wishes::default() }
+        Self { front, uri: key::original_uri(request).clone(), link, route, write, wishes: Wishes::default() }
     }
 
     /// False if a layer inside has dealt with the request.
@@ -61,7 +63,7 @@ impl Call {
             orders::report(self.front.engine().invalidate(&tags).await, response.headers_mut());
         }
         if self.is_mine() {
-            label.count(self.front.engine(), None);
+            label.count(self.front.engine(), self.route, None);
         }
         if self.is_mine() || !response.headers().contains_key(X_CACHE) {
             label.append(response.headers_mut());

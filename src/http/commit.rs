@@ -41,6 +41,7 @@ impl Admitted {
             asked.engine().counters.add(Count::BeforeGzip, before);
             asked.engine().counters.add(Count::AfterGzip, after);
         }
+        asked.count_splits(&self.admission.terms.remarks);
         let needs_plain = asked.facts.accepts == Accepts::Identity || !self.admission.terms.allows_gzip;
         let entry = self.commit(load, content, needs_plain.then(|| plain.clone()));
         (plain, entry)

@@ -99,7 +99,7 @@ async fn load<S: Handler<B>, B: Send + 'static>(
     if wishes.has(Flag::OnlyIfCached) {
         let mut response = plain_text(StatusCode::GATEWAY_TIMEOUT, "not in the cache\n");
         Label::Pass(Reason::Client).append(response.headers_mut());
-        Label::Pass(Reason::Client).count(asked.engine(), Some(asked.place.tiers));
+        Label::Pass(Reason::Client).count(asked.engine(), asked.trip.route, Some(asked.place.tiers));
         return Ok(reply(response));
     }
     let hit = match found {

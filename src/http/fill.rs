@@ -13,7 +13,7 @@ use super::call::Call;
 use super::collect::{Collector, Drained};
 use super::commit::Admitted;
 use super::front::{Reply, SendBody, reply};
-use super::label::Label;
+use super::label::{Label, count_reason};
 use super::policy::admission::{Candidate, MAX_FIELDS, Scope};
 use super::policy::conditional;
 use super::policy::fields::Role;
@@ -22,7 +22,7 @@ use super::turn::{Old, Turn};
 use crate::clock::Moment;
 use crate::engine::Entry;
 use crate::reason::Reason;
-use crate::tag::MAX_TAGS;
+use crate::tag::{MAX_TAGS, Tag};
 
 /// What became of the client's `If-None-Match` and `If-Modified-Since`.
 #[derive(PartialEq)]
@@ -120,8 +120,12 @@ impl Pending {
             received: SystemTime::now(),
             delay: asked.engine().clock.now() - self.sent,
         };
-        let admission = asked.front.policy.admit(&candidate, fastrand::f64)?;
-        let mut tags = [&asked.tags()[..], &wishes.tags, old.map_or(&[], Entry::tags)].concat();
+        let mut admission = asked.front.policy.admit(&candidate, fastrand::f64)?;
+        let names = wishes.tags.iter().map(String::as_str);
+        let earlier = old.into_iter().flat_map(|old| old.value.terms.remarks.tags());
+        admission.terms.remarks.name_tags(names.clone().chain(earlier));
+        let mut tags = [&asked.tags()[..], old.map_or(&[], Entry::tags)].concat();
+        tags.extend(names.map(|name| Tag::named(name.as_bytes())));
         tags.sort_unstable();
         tags.dedup();
         if tags.len() > MAX_TAGS {
@@ -171,12 +175,12 @@ impl Pending {
         let body = collector.finish_in_background(asked.engine(), async move |chunks| match chunks {
             Ok(chunks) => drop(admitted.commit_body(&owned, load, chunks).await),
             Err(reason) => {
-                owned.engine().counters.pass(reason);
+                count_reason(owned.engine(), owned.trip.route, reason);
                 if reason == Reason::BodyError { load.fail() } else { load.withhold() }
             }
         });
         Label::Storing.append(&mut head.headers);
-        Label::Storing.count(asked.engine(), Some(asked.place.tiers));
+        asked.count(Label::Storing, 0);
         conditions.apply(&asked, head, body)
     }
 
@@ -218,6 +222,6 @@ impl Conditions {
 fn respond(asked: &Asked, mut head: Parts, body: Bytes, label: Label) -> Response<Bytes> {
     head.headers.remove(TRANSFER_ENCODING);
     label.append(&mut head.headers);
-    label.count(asked.engine(), Some(asked.place.tiers));
+    asked.count(label, body.len());
     asked.client().narrow(Response::from_parts(head, body))
 }

@@ -20,8 +20,10 @@ pub(super) struct Front {
 }
 
 impl Front {
-    pub(super) fn new(cache: Cache, policy: Policy) -> Self {
-        Self { fingerprint: policy.fingerprint(&cache.shared().version), cache, policy }
+    pub(super) fn new(cache: Cache, policy: Policy) -> Arc<Self> {
+        let front = Arc::new(Self { fingerprint: policy.fingerprint(&cache.shared().version), cache, policy });
+        front.engine().traffic.add_layer(Arc::downgrade(&front) as _);
+        front
     }
 
     #[inline]

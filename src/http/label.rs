@@ -5,6 +5,7 @@ use http::header::{CACHE_STATUS, HeaderMap, HeaderName, HeaderValue};
 use crate::counters::Count;
 use crate::engine::{Engine, Source, Tiers};
 use crate::reason::Reason;
+use crate::traffic::{Route, Tally};
 
 pub(super) const X_CACHE: HeaderName = HeaderName::from_static("x-cache");
 
@@ -56,13 +57,27 @@ impl Label {
         headers.insert(CACHE_STATUS, status);
     }
 
+    fn outcome(self) -> Tally {
+        match self {
+            Self::Hit(Source::L1) => Tally::L1Hit,
+            Self::Hit(Source::L2) => Tally::L2Hit,
+            Self::Hit(Source::Collapsed) => Tally::Collapsed,
+            Self::Stale(_) => Tally::Stale,
+            Self::Revalidated => Tally::Revalidated,
+            Self::Stored | Self::Storing => Tally::Miss,
+            Self::Bypass => Tally::Bypass,
+            Self::Pass(_) => Tally::Pass,
+        }
+    }
+
     /// Counts a request that looked in `tiers`, or in none.
-    pub(super) fn count(self, engine: &Engine, tiers: Option<Tiers>) {
+    pub(super) fn count(self, engine: &Engine, route: Route, tiers: Option<Tiers>) {
+        engine.traffic.cells().route(route).add(self.outcome(), 1);
         match self {
             Self::Stale(_) => engine.counters.count(Count::Stale),
             Self::Revalidated => engine.counters.count(Count::Revalidated),
             Self::Bypass => engine.counters.count(Count::Bypassed),
-            Self::Pass(reason) => engine.counters.pass(reason),
+            Self::Pass(reason) => count_reason(engine, route, reason),
             Self::Hit(_) | Self::Stored | Self::Storing => {}
         }
         match (self, tiers) {
@@ -71,4 +86,10 @@ impl Label {
             (_, None) => {}
         }
     }
+}
+
+/// Counts why a response was not stored.
+pub(super) fn count_reason(engine: &Engine, route: Route, reason: Reason) {
+    engine.counters.pass(reason);
+    engine.traffic.cells().route(route).add(Tally::Because(reason), 1);
 }

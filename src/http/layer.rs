@@ -65,7 +65,7 @@ impl CacheLayer {
 
     fn with_preset(cache: Cache, preset: Preset) -> Self {
         let policy = Policy::new(preset, cache.shared().ttl, &cache.shared().control.names);
-        Self { front: Arc::new(Front::new(cache, policy)), bodies: PhantomData }
+        Self { front: Front::new(cache, policy), bodies: PhantomData }
     }
 }
 
@@ -73,7 +73,7 @@ impl<M> CacheLayer<M> {
     fn with<N>(self, change: impl FnOnce(&mut Policy)) -> CacheLayer<N> {
         let Front { cache, mut policy, .. } = Arc::unwrap_or_clone(self.front);
         change(&mut policy);
-        CacheLayer { front: Arc::new(Front::new(cache, policy)), bodies: PhantomData }
+        CacheLayer { front: Front::new(cache, policy), bodies: PhantomData }
     }
 
     /// The lifetime of a response that states none, in place of the cache's.

@@ -9,7 +9,8 @@
 //! | `fill` | The handler's response: `collect` reads its body and `commit` stores it |
 //! | `call` | Any call to the handler, and the invalidations that follow it |
 //!
-//! `policy` has the rules, and `stored` and `answer` turn entries into responses.
+//! `policy` has the rules, and `stored` and `answer` turn entries into responses. `watch` keeps
+//! the figures.
 
 mod answer;
 mod asked;
@@ -33,10 +34,13 @@ mod route;
 mod service;
 mod stored;
 mod turn;
+mod watch;
 
 pub use self::body::ResponseBody;
 pub use self::future::ResponseFuture;
 pub use self::layer::CacheLayer;
+#[cfg(feature = "axum")]
+pub(crate) use self::nesting::take_over;
 pub use self::parts::{CacheFor, CacheTags, DoNotCache};
 pub use self::request_body::{KeyedBodies, UnreadBodies};
 pub use self::service::CacheService;

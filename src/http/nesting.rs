@@ -60,6 +60,14 @@ impl Nesting {
     }
 }
 
+/// Tells the layer outside, if there is one, not to store or count `request`, nor take it for a write.
+#[cfg(feature = "axum")]
+pub(crate) fn take_over(request: &http::Extensions) {
+    if let Some(Link(outer)) = request.get() {
+        let _ = outer.inner.set(Inner::ResponseAndWrite);
+    }
+}
+
 impl Link {
     /// `None` unless the request has reached a layer inside.
     pub(super) fn inner(&self) -> Option<Inner> {

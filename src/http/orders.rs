@@ -10,7 +10,6 @@ use crate::control::{Bypassers, Control, ControlHeaders, Forbidden};
 use crate::engine::Invalidation;
 use crate::list;
 use crate::purge::Purge;
-use crate::tag::Tag;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Bypass {
@@ -128,7 +127,7 @@ fn invalidation(text: &str, path: &str) -> Option<(Purge, bool)> {
 /// From a response.
 #[derive(Debug, Default)]
 pub(super) struct Wishes {
-    pub(super) tags: Vec<Tag>,
+    pub(super) tags: Vec<String>,
     pub(super) purge: Purge,
     pub(super) lifetime: Option<CacheFor>,
     pub(super) opt_out: Option<DoNotCache>,
@@ -146,7 +145,7 @@ impl Wishes {
         };
         if headers.contains_key(&names.tags) {
             let listed = list::field(headers, &names.tags);
-            wishes.tags.extend(readings(&listed).map(|tag| Tag::named(tag.as_bytes())));
+            wishes.tags.extend(readings(&listed).map(str::to_owned));
             headers.remove(&names.tags);
         }
         if headers.contains_key(&names.invalidate) {

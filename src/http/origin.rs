@@ -2,6 +2,7 @@
 
 use http::header::{IF_MODIFIED_SINCE, IF_NONE_MATCH};
 use http::{Method, Request, request};
+use tracing::Instrument;
 
 use super::asked::Asked;
 use super::call::Call;
@@ -9,6 +10,7 @@ use super::fill::{Conditions, Pending};
 use super::front::{Handler, Reply};
 use super::policy::conditional;
 use super::turn::{Old, Turn};
+use super::watch;
 
 /// The handler, made ready, and the request for it. The headers are in [`Asked`].
 pub(super) struct Origin<S, B> {
@@ -34,7 +36,7 @@ impl<S: Handler<B>, B: Send> Origin<S, B> {
             self.head.headers.remove(IF_MODIFIED_SINCE);
             conditions = Conditions::HeldBack;
         }
-        let call = Call::begin(asked.front.clone(), &mut self.head, asked.facts, asked.nesting);
+        let call = Call::begin(asked.front.clone(), &mut self.head, asked.facts, asked.nesting, asked.trip.route);
         // The body first: if it is damaged, a 304 would leave nothing to send.
         if let Some(old) = old.as_ref().filter(|_| asked.is_whole() && asked.method == Method::GET)
             && let stored = old.entry.value.headers()
@@ -45,7 +47,8 @@ impl<S: Handler<B>, B: Send> Origin<S, B> {
             conditions = Conditions::Replaced(body);
         }
         let sent = asked.engine().clock.now();
-        let response = self.inner.call(Request::from_parts(self.head, self.body));
+        let span = watch::load_span(asked.engine(), &self.head);
+        let response = span.in_scope(|| self.inner.call(Request::from_parts(self.head, self.body))).instrument(span);
         Pending { asked, turn, old, call, conditions, sent }.settle(response).await
     }
 }

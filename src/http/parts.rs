@@ -3,8 +3,6 @@
 
 use std::time::Duration;
 
-use crate::tag::Tag;
-
 /// Tags a response, as the `X-Cache-Tags` header does. One response may have 1,000 tags.
 ///
 /// ```
@@ -16,12 +14,12 @@ use crate::tag::Tag;
 /// }
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct CacheTags(pub(super) Vec<Tag>);
+pub struct CacheTags(pub(super) Vec<String>);
 
 impl CacheTags {
     /// ASCII case and surrounding space do not count.
     pub fn new(tags: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        Self(tags.into_iter().map(|tag| Tag::named(tag.as_ref().as_bytes())).collect())
+        Self(tags.into_iter().map(|tag| tag.as_ref().to_owned()).collect())
     }
 }
 

@@ -25,12 +25,13 @@ use super::policy::key;
 use super::policy::request::{Credentials, Facts};
 use super::stored::Stored;
 use super::turn::Turn;
+use super::watch::{self, Trip};
 use crate::clock::Moment;
-use crate::counters::Count;
 use crate::engine::{Entry, Freshness, Tiers};
 use crate::key::{Digest, Key};
 use crate::reason::Reason;
 use crate::tag::Tag;
+use crate::traffic::Route;
 
 /// The longest key: in effect the URL, the host and the application's parts.
 const MAX_KEY: usize = 16 << 10;
@@ -46,7 +47,7 @@ pub(super) struct Routed<B> {
 }
 
 enum Peek {
-    Hit(Response<Bytes>),
+    Hit(Response<Bytes>, Route),
     /// L1 has something that needs more than a copy: inflating, refreshing or revalidating.
     Usable,
     /// It has another variant, and the key has moved on.
@@ -69,8 +70,8 @@ pub(super) fn route<S: Handler<B>, B: Body + Send + 'static>(
     let start = place.key.as_bytes().len();
     if !request.nesting.mode.refresh && !facts.has(Role::CacheControl) {
         match request.peek(front, &mut place, now) {
-            Peek::Hit(response) => {
-                engine.counters.count(Count::L1Hit);
+            Peek::Hit(response, route) => {
+                watch::instant_hit(engine, route, &place, now, response.body().len());
                 return ResponseFuture::ready(response);
             }
             Peek::Nothing if engine.notes.has(&place.key, audience(facts), now) => {
@@ -81,7 +82,7 @@ pub(super) fn route<S: Handler<B>, B: Body + Send + 'static>(
     }
     place.key.truncate(start);
     let headers = std::mem::take(&mut request.head.headers);
-    let asked = request.asked(front, headers, place);
+    let asked = request.asked(front, headers, place, now);
     ResponseFuture::later(exchange(asked, Origin { inner: take_ready(inner), head: request.head, body: request.body }))
 }
 
@@ -92,7 +93,8 @@ pub(super) fn forward<S: Handler<B>, B>(
     mut request: Routed<B>,
     label: Label,
 ) -> ResponseFuture<S::Body, S::Error> {
-    let mut call = Call::begin(front.clone(), &mut request.head, request.facts, request.nesting);
+    let route = watch::route_of(front.engine(), &request.head);
+    let mut call = Call::begin(front.clone(), &mut request.head, request.facts, request.nesting, route);
     let response = inner.call(Request::from_parts(request.head, request.body));
     ResponseFuture::later(async move {
         let response = call.receive(response.await)?.map(ResponseBody::inner);
@@ -109,18 +111,19 @@ fn direct<S: Handler<B>, B>(
     place: Place,
     now: Moment,
 ) -> ResponseFuture<S::Body, S::Error> {
-    let asked = request.asked(front, request.head.headers.clone(), place);
+    let asked = request.asked(front, request.head.headers.clone(), place, now);
     let turn = Turn::Unclaimed(front.engine().start_load(now));
-    let call = Call::begin(front.clone(), &mut request.head, request.facts, request.nesting);
+    let call = Call::begin(front.clone(), &mut request.head, request.facts, request.nesting, asked.trip.route);
     let response = inner.call(Request::from_parts(request.head, request.body));
     let pending = Pending { asked, turn, old: None, call, conditions: Conditions::Passed, sent: now };
     ResponseFuture::later(pending.settle(response))
 }
 
 impl<B> Routed<B> {
-    fn asked(&self, front: &Arc<Front>, headers: http::HeaderMap, place: Place) -> Asked {
+    fn asked(&self, front: &Arc<Front>, headers: http::HeaderMap, place: Place, now: Moment) -> Asked {
+        let trip = Trip::begin(front.engine(), &self.head, now);
         let (method, uri) = (self.head.method.clone(), key::original_uri(&self.head).clone());
-        Asked { front: front.clone(), method, uri, headers, facts: self.facts, nesting: self.nesting, place }
+        Asked { front: front.clone(), method, uri, headers, facts: self.facts, nesting: self.nesting, place, trip }
     }
 
     /// Follows the variants in L1.
@@ -138,7 +141,9 @@ impl<B> Routed<B> {
                     return Peek::Signpost;
                 }
                 match freshness {
-                    Some(Freshness::Fresh) => client.answer(entry, now).map_or(Peek::Usable, Peek::Hit),
+                    Some(Freshness::Fresh) => client.answer(entry, now).map_or(Peek::Usable, |response| {
+                        Peek::Hit(response, watch::route_of_entry(&entry.value.route, engine, &self.head))
+                    }),
                     Some(_) => Peek::Usable,
                     None => Peek::Nothing,
                 }
@@ -154,7 +159,7 @@ impl<B> Routed<B> {
 impl<B: Body> Routed<B> {
     /// Works out the key and the tiers, or why the cache has no part in this request.
     #[inline]
-    fn locate(&mut self, front: &Front, place: &mut Place) -> Result<(), Label> {
+    pub(super) fn locate(&mut self, front: &Front, place: &mut Place) -> Result<(), Label> {
         let policy = &front.policy;
         if self.nesting.mode.bypass == Bypass::Everything && self.is_read() {
             return Err(Label::Bypass);

@@ -24,6 +24,8 @@ use super::policy::key::original_uri;
 use super::policy::request::Facts;
 use super::request_body::{Rebuild, UnreadBodies};
 use super::route::{Routed, forward, route};
+use super::watch;
+use crate::control::WithheldToken;
 use crate::engine::Invalidation;
 use crate::key::{Digest, Key};
 use crate::list;
@@ -101,14 +103,16 @@ async fn prepare<S: Handler<B>, B: SendBody>(
     rebuild: Option<fn(Bytes) -> B>,
 ) -> Result<Reply<S::Body>, S::Error> {
     let engine = front.engine();
+    let matched = watch::route_of(engine, &request.head);
     let refuse = |mut response: Response<Bytes>, reason| {
         Label::Pass(reason).append(response.headers_mut());
-        Label::Pass(reason).count(engine, None);
+        Label::Pass(reason).count(engine, matched, None);
         Ok(reply(response))
     };
     let mut invalidation = Invalidation::Applied;
     if request.facts.has(Role::Control) {
         let uri = original_uri(&request.head).clone();
+        WithheldToken::keep(&mut request.head, &front.cache.shared().control.names);
         let orders = match Orders::take(&mut request.head.headers, uri.path(), &front.cache.shared().control) {
             Ok(orders) => orders,
             Err(refusal) => return refuse(refusal.response(), Reason::Control),

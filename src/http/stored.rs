@@ -19,6 +19,7 @@ use super::policy::encoding::{self, Accepts};
 use crate::engine::{Payload, Source};
 use crate::key::Digest;
 use crate::offload::offload;
+use crate::traffic::Route;
 use crate::{gzip, list};
 
 /// The headers that the cache may add to the handler's.
@@ -91,6 +92,7 @@ pub(super) struct Stored {
     pub(super) status: StatusCode,
     pub(super) terms: Terms,
     pub(super) content: Content,
+    pub(super) route: OnceLock<Route>,
     fields: Bytes,
     /// For each [`Form`], the headers of an L1 hit.
     prepared: [OnceLock<HeaderMap>; 2],
@@ -113,7 +115,18 @@ impl Stored {
             Head { status: status.as_u16(), terms, coding: content.coding, body_hash: content.hash, fields: &fields };
         let payload = vec![postcard::to_stdvec(&head).ok()?.into(), content.bytes.clone()];
         let inflated = OnceCell::new_with(plain.filter(|_| content.coding != Coding::Identity));
-        Some((Self { status, terms: head.terms, content, fields, prepared: Default::default(), inflated }, payload))
+        Some((
+            Self {
+                status,
+                terms: head.terms,
+                content,
+                route: OnceLock::new(),
+                fields,
+                prepared: Default::default(),
+                inflated,
+            },
+            payload,
+        ))
     }
 
     pub(super) fn decode(payload: Bytes) -> Option<Self> {
@@ -122,6 +135,7 @@ impl Stored {
             status: StatusCode::from_u16(head.status).ok()?,
             terms: head.terms,
             content: Content { bytes: payload.slice_ref(body), coding: head.coding, hash: head.body_hash },
+            route: OnceLock::new(),
             fields: payload.slice_ref(head.fields),
             prepared: Default::default(),
             inflated: OnceCell::new(),
@@ -213,6 +227,7 @@ impl Payload for Stored {
             + self.inflated.get().map_or(0, Bytes::len)
             + self.fields.len()
             + self.terms.selector.weight()
+            + self.terms.remarks.weight()
             + forms * (lines + ADDED_FIELDS) * FIELD_OVERHEAD
     }
 }

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::directives::{Directives, Flag};
 use super::fields::Role;
 use super::freshness::Statement;
+use super::remarks::Remarks;
 use super::request::Credentials;
 use super::variant::{Rule, Selector};
 use super::{Policy, Preset, encoding};
@@ -54,6 +55,7 @@ pub(in crate::http) struct Terms {
     pub(in crate::http) allows_stale: bool,
     /// Whether clients may receive a gzip form that the cache made.
     pub(in crate::http) allows_gzip: bool,
+    pub(in crate::http) remarks: Remarks,
 }
 
 pub(in crate::http) struct Admission {
@@ -98,8 +100,10 @@ impl Policy {
         let allows_gzip = response.scope == Scope::Shared
             && !Directives::of(headers, CACHE_CONTROL).has(Flag::NoTransform)
             && !encoding::is_sealed(headers);
+        let selector = Selector::new(rule, readers, response.request, self);
         let terms = Terms {
-            selector: Selector::new(rule, readers, response.request, self),
+            remarks: Remarks::new(selector.selection()),
+            selector,
             initial_age: freshness.initial_age,
             lifetime: response.lifetime,
             allows_stale: freshness.allows_stale,

@@ -8,6 +8,7 @@ pub(super) mod encoding;
 pub(super) mod fields;
 mod freshness;
 pub(super) mod key;
+pub(super) mod remarks;
 pub(super) mod request;
 pub(super) mod variant;
 pub(super) mod write;

@@ -128,6 +128,11 @@ impl Selector {
         Self { rule, readers, len: known.len(), digest: selection.digest(), known: known.into() }
     }
 
+    /// The names and values of the headers that count, if this node has seen them.
+    pub(super) fn selection(&self) -> &[u8] {
+        self.known.get().map_or(&[], |known| known)
+    }
+
     pub(in crate::http) fn weight(&self) -> usize {
         self.len.saturating_add(self.rule.vary.len() * 2 * size_of::<HeaderName>())
     }

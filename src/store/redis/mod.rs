@@ -12,6 +12,7 @@ use fred::types::Value;
 use fred::types::config::Config;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
+use tracing::Instrument;
 
 use self::connection::{Connection, Line};
 use self::script::Script;
@@ -62,13 +63,15 @@ impl Redis {
     /// Runs a call on the current connection to the shard of `key`.
     async fn call(
         &self,
+        operation: &str,
         key: &Bytes,
         call: impl AsyncFnOnce(&Connection) -> Result<Value, fred::error::Error>,
     ) -> Result<Value, StoreError> {
         let _permit =
             self.calls.try_acquire().map_err(|_| StoreError::Refused("too many calls to Redis at once".into()))?;
         let connection = self.commands.current()?;
-        let reply = call(&connection).await.map_err(StoreError::from);
+        let span = tracing::debug_span!("cache.redis", cache = self.name, operation);
+        let reply = call(&connection).instrument(span).await.map_err(StoreError::from);
         if let Err(StoreError::Unreachable(_)) = reply {
             *self.suspect.lock() = Some(key.clone());
         }
@@ -76,12 +79,12 @@ impl Redis {
     }
 
     async fn eval(&self, script: &Script, keys: &[Bytes], args: &[Value]) -> Result<Value, StoreError> {
-        self.call(&keys[0], async |connection| connection.eval(script, keys, args).await).await
+        self.call(script.name, &keys[0], async |connection| connection.eval(script, keys, args).await).await
     }
 
     async fn send(&self, command: &'static str, key: Bytes) -> Result<Value, StoreError> {
         let args = vec![Value::Bytes(key.clone())];
-        self.call(&key, async |connection| connection.send(command, 0, args, Duration::ZERO).await).await
+        self.call(command, &key, async |connection| connection.send(command, 0, args, Duration::ZERO).await).await
     }
 
     /// Runs one of the scripts that start with `entry.lua`.

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use bytes::Bytes;
 
 pub(super) struct Script {
+    pub(super) name: &'static str,
     pub(super) source: &'static str,
     pub(super) sha: Bytes,
 }
@@ -13,7 +14,7 @@ macro_rules! script {
     ($name:ident: $($file:literal),+) => {
         pub(super) static $name: LazyLock<Script> = LazyLock::new(|| {
             let source = concat!($(include_str!(concat!("lua/", $file, ".lua"))),+);
-            Script { source, sha: fred::util::sha1_hash(source).into() }
+            Script { name: stringify!($name), source, sha: fred::util::sha1_hash(source).into() }
         });
     };
 }

@@ -1,0 +1,26 @@
+//! Copies the stats to the `metrics` facade. The background task does it, so no request pays.
+
+use metrics::{Label, counter, describe_counter, describe_gauge, gauge};
+
+use crate::figures::{Figure, Kind, Sample};
+use crate::stats::Stats;
+use crate::traffic::OTHER;
+
+pub(crate) fn publish(cache: &str, mut stats: Stats) {
+    // Clients choose header names, and a recorder keeps every label that it has ever seen.
+    for route in stats.routes.values_mut().filter(|route| !route.splits.is_empty()) {
+        route.splits = [(OTHER.to_owned(), route.splits.values().sum())].into();
+    }
+    for Sample { series, suffix, value } in stats.samples(cache) {
+        let name = series.name + suffix;
+        let labels: Vec<_> = series.labels.into_iter().map(|(label, value)| Label::new(label, value)).collect();
+        // The facade's counters are whole numbers, and its histograms take one observation at a time.
+        if series.kind == Kind::Gauge || suffix == "_sum" {
+            describe_gauge!(name.clone(), series.help);
+            gauge!(name, labels).set(value);
+        } else {
+            describe_counter!(name.clone(), series.help);
+            counter!(name, labels).absolute(value as u64);
+        }
+    }
+}
