@@ -95,20 +95,27 @@ impl Engine {
             return false;
         }
         self.breaker.wake.notify_one();
-        let ready = self.await_progress(|_| is_ready()).await.is_some();
-        if !ready {
-            self.breaker.open("no heartbeat in time");
+        let ready = self.await_progress(self.settings.l2_timeout, |_| is_ready()).await.is_some();
+        match (ready, self.breaker.state()) {
+            (true, _) => {}
+            // Connecting may take longer than a request can wait. If it fails, the heartbeat says why.
+            (false, State::Connecting) => _ = self.breaker.open_quietly(),
+            (false, _) => self.breaker.open("no heartbeat in time"),
         }
         ready
     }
 
-    /// Waits for one L2 timeout at most, and not at all while the breaker is open.
-    pub(super) async fn await_progress(&self, enough: impl FnMut(&Progress) -> bool) -> Option<Progress> {
+    /// Does not wait while the breaker is open.
+    pub(super) async fn await_progress(
+        &self,
+        limit: Duration,
+        enough: impl FnMut(&Progress) -> bool,
+    ) -> Option<Progress> {
         let mut progress = self.progress.subscribe();
         let reached = async { progress.wait_for(enough).await.ok().map(|progress| *progress) };
         tokio::select! {
             biased;
-            reached = timeout(self.settings.l2_timeout, reached) => reached.ok().flatten(),
+            reached = timeout(limit, reached) => reached.ok().flatten(),
             () = self.breaker.opened() => None,
         }
     }
@@ -169,8 +176,8 @@ impl Heart<'_> {
     async fn beat(&mut self) -> bool {
         self.mark_repeats();
         let Err(error) = self.try_beat().await else { return true };
-        self.engine.counters.add(Count::L2Error, (!self.engine.breaker.is_down()).into());
-        self.engine.breaker.open(&error.to_string());
+        self.engine.counters.add(Count::L2Error, self.engine.breaker.open_quietly().into());
+        self.engine.breaker.explain(&error.to_string());
         false
     }
 

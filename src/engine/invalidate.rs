@@ -13,10 +13,14 @@ use super::ledger::Tick;
 use super::{Consistency, Engine};
 use crate::clock::Moment;
 use crate::stamp::Stamp;
+use crate::store::breaker::State;
 use crate::tag::Tag;
 
 /// How long after its unknown outcome a write might still commit.
 const REPEAT_AFTER: Duration = Duration::from_secs(1);
+/// Delivery takes several round trips behind a heartbeat or with many tags. An outage still costs
+/// one timeout, because the first append that gets no answer opens the breaker.
+const DELIVERY_TIMEOUTS: u32 = 10;
 /// A confirmed invalidation asks this many times in a row who has applied it, then more slowly.
 const EAGER_POLLS: u32 = 8;
 const POLL_PAUSE: Duration = Duration::from_millis(5);
@@ -90,7 +94,8 @@ impl Engine {
 
     /// Waits until the log has the backlog of `tick`. `None` if L2 does not answer in time.
     pub(super) async fn delivery(&self, tick: Tick) -> Option<Progress> {
-        self.await_progress(|progress| progress.delivered >= tick).await
+        let timeouts = if self.breaker.state() == State::Up { DELIVERY_TIMEOUTS } else { 1 };
+        self.await_progress(self.settings.l2_timeout * timeouts, |progress| progress.delivered >= tick).await
     }
 
     async fn confirmation(&self, record: Stamp) {

@@ -6,25 +6,30 @@ use super::heartbeat::{INTERVAL, RETRY};
 use super::{Consistency, Engine};
 use crate::counters::Count;
 use crate::stamp::Epoch;
+use crate::store::log::Page;
 
 impl Engine {
     pub(super) async fn follow_log(&self) {
         let _ = self.progress.subscribe().wait_for(|progress| progress.head.epoch != Epoch::NONE).await;
-        let mut failing = false;
+        let mut failures = 0u8;
         loop {
             let bookmark = self.ledger.bookmark();
             let page = match self.store.tail(bookmark.0, INTERVAL).await {
                 Ok(page) => page,
                 Err(cause) => {
-                    // The breaker stays as it is. A node that misses records loses its trust.
-                    if !std::mem::replace(&mut failing, true) && !self.breaker.is_down() {
-                        tracing::warn!(%cause, "cannot read the invalidation log");
+                    // What cannot be read counts as lost, so that the node stays level with the log.
+                    self.ledger.tailed(bookmark, &Page { records: Vec::new(), next: bookmark.0 });
+                    // In an outage, the heartbeat has opened the breaker before the third failure.
+                    failures = if self.breaker.is_down() { 0 } else { failures.saturating_add(1) };
+                    if failures == 3 {
+                        tracing::warn!(%cause, "cannot read the invalidation log; each invalidation now empties L1");
                     }
+                    self.breaker.wake.notify_one();
                     sleep(RETRY).await;
                     continue;
                 }
             };
-            failing = false;
+            failures = 0;
             // Only the heartbeat changes the epoch: its answers are in order, and a page may be old.
             let epoch = self.ledger.place().0.epoch;
             if page.records.iter().any(|record| record.at.epoch != epoch) {

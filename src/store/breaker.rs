@@ -4,13 +4,20 @@
 //! ever spent as a probe, and a false alarm lasts about two round trips.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::StoreError;
 use crate::clock::{Clock, Moment};
 use crate::counters::{Count, Counters};
 use crate::stats::L2State;
+
+/// The most causes that are logged for one outage.
+const MAX_CAUSES: usize = 8;
+/// The least time between two warnings that calls are refused.
+const REFUSAL_QUIET: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum State {
@@ -25,11 +32,21 @@ pub(crate) struct Breaker {
     pub(crate) wake: Notify,
     clock: Clock,
     counters: Arc<Counters>,
+    /// Those logged in this outage.
+    causes: Mutex<Vec<String>>,
+    refusal_logged: Mutex<Moment>,
 }
 
 impl Breaker {
     pub(crate) fn new(clock: Clock, counters: Arc<Counters>) -> Self {
-        Self { state: watch::Sender::new(State::Connecting), wake: Notify::new(), clock, counters }
+        Self {
+            state: watch::Sender::new(State::Connecting),
+            wake: Notify::new(),
+            clock,
+            counters,
+            causes: Mutex::default(),
+            refusal_logged: Moment::DISTANT_PAST.into(),
+        }
     }
 
     pub(crate) fn state(&self) -> State {
@@ -59,15 +76,33 @@ impl Breaker {
             self.counters.count(Count::L2Error);
             match error {
                 StoreError::Unreachable(cause) => self.open(cause),
-                StoreError::Refused(cause) => tracing::debug!(%cause, "L2 refused a call"),
+                StoreError::Partial(cause) => tracing::debug!(%cause, "a part of L2 did not answer"),
+                StoreError::Refused(cause) => self.log_refusal(cause),
             }
         })
     }
 
+    fn log_refusal(&self, cause: &str) {
+        let (now, mut logged) = (self.clock.now(), self.refusal_logged.lock());
+        if now >= *logged + REFUSAL_QUIET {
+            *logged = now;
+            tracing::warn!(%cause, "L2 refuses calls; this is logged once a minute at most");
+        }
+    }
+
     pub(crate) fn open(&self, cause: &str) {
         if self.open_quietly() {
-            tracing::warn!(%cause, "L2 is down; serving without it");
+            self.explain(cause);
             self.wake.notify_one();
+        }
+    }
+
+    /// Logs why the breaker is open, unless that has been said.
+    pub(crate) fn explain(&self, cause: &str) {
+        let mut causes = self.causes.lock();
+        if causes.len() < MAX_CAUSES && !causes.iter().any(|said| said == cause) {
+            causes.push(cause.to_owned());
+            tracing::warn!(%cause, "L2 is down; serving without it");
         }
     }
 
@@ -84,6 +119,7 @@ impl Breaker {
 
     pub(crate) fn close(&self) {
         if self.state.send_replace(State::Up) != State::Up {
+            self.causes.lock().clear();
             tracing::info!("L2 is up");
         }
     }

@@ -22,6 +22,9 @@ pub(crate) enum StoreError {
     /// The store cannot be reached. The call may or may not have been applied.
     #[error("{0}")]
     Unreachable(String),
+    /// The same, for a part of the store that comes back by itself. The rest stays in use.
+    #[error("{0}")]
+    Partial(String),
     /// The store is there but will not do this, for one because it is full.
     #[error("{0}")]
     Refused(String),
@@ -57,7 +60,7 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// The latest marks of some tags.
     fn marks<'a>(&'a self, tags: &'a [Tag]) -> Reply<'a, Marks>;
 
-    /// Succeeds if the part of the store that last failed answers again.
+    /// Succeeds if the store answers calls for entries in time, as well as appends.
     fn probe(&self) -> Reply<'_, ()>;
 
     /// Drops every connection.

@@ -1,130 +1,148 @@
-//! One fred client, used until it fails and then replaced whole.
+//! One fred client for one server, used until it fails and then replaced whole.
 //!
-//! fred's own reconnection stays off. It replays commands, which would apply them twice, and it
-//! can wedge after a redirect or a demotion. A new client also finds the current primary and slot
-//! map, and cannot be used before the log's epoch has been checked on it.
+//! fred's reconnection stays off, because it replays commands and so applies them twice. Its
+//! Cluster mode gives replies to the wrong callers after an `ASK`, and connects only while every
+//! shard is up. Its Sentinel mode never leaves a primary that still answers.
 
-use std::sync::Arc;
+use std::pin::pin;
 use std::time::Duration;
 
-use bytes::Bytes;
 use fred::clients::Client;
-use fred::error::{Error, ErrorKind};
+use fred::error::Error;
 use fred::interfaces::ClientLike;
-use fred::types::config::{Config, ConnectionConfig, Options, PerformanceConfig, TcpConfig};
+use fred::types::config::{Config, ConnectionConfig, ServerConfig, TcpConfig};
 use fred::types::{ClusterHash, CustomCommand, Value};
-use parking_lot::RwLock;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::script::Script;
-use crate::store::StoreError;
+use super::address::Endpoint;
+use super::request::{Failure, Request, Route};
 
-/// The least time allowed for DNS, TLS, login and discovery. No request waits for it.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
-const MAX_REDIRECTIONS: u32 = 3;
-/// A call gets one more timeout for each of these that it sends.
-const BYTES_PER_TIMEOUT: usize = 1 << 20;
+const LEAST_PATIENCE: Duration = Duration::from_secs(1);
+/// DNS, TCP, TLS and the login take up to this many round trips.
+const TRIPS_TO_CONNECT: u32 = 8;
 
-pub(super) struct Connection {
-    client: Client,
-    timeout: Duration,
-    /// Dropping a client would leave its task and sockets behind.
-    _task: Option<AbortOnDropHandle<Result<(), Error>>>,
+/// Makes connections.
+pub(super) struct Dialer {
+    config: Config,
+    /// For a call that a request waits for.
+    pub(super) timeout: Duration,
+    /// For connecting, and for calls that no request waits for.
+    pub(super) patience: Duration,
 }
 
-impl Connection {
-    async fn open(config: &Config, timeout: Duration) -> Result<Self, StoreError> {
-        let patience = CONNECT_TIMEOUT.max(timeout);
-        let connection = ConnectionConfig {
-            connection_timeout: patience,
-            internal_command_timeout: patience,
-            // With no reconnect policy, only a redirect uses up an attempt.
-            max_redirections: MAX_REDIRECTIONS,
-            max_command_attempts: MAX_REDIRECTIONS + 1,
+impl Dialer {
+    pub(super) fn new(config: Config, timeout: Duration) -> Self {
+        Self { config, timeout, patience: LEAST_PATIENCE.max(timeout * TRIPS_TO_CONNECT) }
+    }
+
+    pub(super) async fn dial(&self, server: &Endpoint) -> Result<Connection, Failure> {
+        let mut config = self.config.clone();
+        if !matches!(config.server, ServerConfig::Unix { .. }) {
+            config.server = ServerConfig::new_centralized(&*server.host, server.port);
+        }
+        // fred takes zero for no limit.
+        let settings = ConnectionConfig {
+            connection_timeout: Duration::ZERO,
+            internal_command_timeout: Duration::ZERO,
+            max_command_attempts: 1,
             reconnect_errors: Vec::new(),
             tcp: TcpConfig { nodelay: Some(true), ..TcpConfig::default() },
             ..ConnectionConfig::default()
         };
-        let performance = PerformanceConfig { default_command_timeout: timeout, ..PerformanceConfig::default() };
-        let client = Client::new(config.clone(), Some(performance), Some(connection), None);
-        let mut task = None;
-        // A silent seed or sentinel uses up its own patience before the next one is tried.
-        let connected = tokio::time::timeout(patience * 4, client.wait_for_connect());
+        let client = Client::new(config, None, Some(settings), None);
+        let connection = Connection { client, server: server.clone(), closed: CancellationToken::new() };
         // In this order, so that it is listening before the task can report.
-        let (connected, ()) =
-            tokio::join!(biased; connected, async { task = Some(AbortOnDropHandle::new(client.connect())) });
-        match connected {
-            Ok(Ok(())) => Ok(Self { client, timeout, _task: task }),
-            Ok(Err(error)) => Err(StoreError::Unreachable(format!("cannot connect to Redis: {}", error.details()))),
-            Err(_) => Err(StoreError::Unreachable("timed out connecting to Redis".into())),
-        }
-    }
-
-    /// Sends a command whose argument at `key_at` picks the shard, allowing it `extra` time.
-    pub(super) async fn send(
-        &self,
-        name: &'static str,
-        key_at: usize,
-        args: Vec<Value>,
-        extra: Duration,
-    ) -> Result<Value, Error> {
-        let command = CustomCommand::new_static(name, ClusterHash::Offset(key_at), false);
-        if extra.is_zero() {
-            return self.client.custom(command, args).await;
-        }
-        let options = Options { timeout: Some(self.timeout + extra), ..Options::default() };
-        self.client.with_options(&options).custom(command, args).await
-    }
-
-    pub(super) async fn eval(&self, script: &Script, keys: &[Bytes], args: &[Value]) -> Result<Value, Error> {
-        let sent: usize = args.iter().filter_map(Value::as_bytes).map(<[u8]>::len).sum();
-        let extra = self.timeout.saturating_mul(u32::try_from(sent / BYTES_PER_TIMEOUT).unwrap_or(u32::MAX));
-        let with = |script: Bytes| {
-            let head = [Value::Bytes(script), Value::Integer(keys.len() as i64)];
-            head.into_iter().chain(keys.iter().cloned().map(Value::Bytes)).chain(args.iter().cloned()).collect()
+        let connected = timeout(self.patience, connection.client.wait_for_connect());
+        let cause = match tokio::join!(biased; connected, async { connection.start() }).0 {
+            Ok(Ok(())) => return Ok(connection),
+            // A server that does not know AUTH repeats its arguments.
+            Ok(Err(error)) => error.details().split(", with args").next().unwrap_or_default().to_owned(),
+            Err(_) => format!("no answer within {:?}", self.patience),
         };
-        match self.send("EVALSHA", 2, with(script.sha.clone()), extra).await {
-            Err(error) if error.details().starts_with("NOSCRIPT") => {
-                self.send("EVAL", 2, with(Bytes::from_static(script.source.as_bytes())), extra).await
-            }
+        Err(Failure::Down(format!("cannot connect to Redis at {server}: {cause}")))
+    }
+}
+
+pub(super) struct Connection {
+    client: Client,
+    pub(super) server: Endpoint,
+    closed: CancellationToken,
+}
+
+impl Connection {
+    /// Ties the client's task to `closed`, both ways. A dropped client would leave its task and
+    /// socket behind, and one whose task has ended would still take commands.
+    fn start(&self) {
+        let (task, closed) = (AbortOnDropHandle::new(self.client.connect()), self.closed.clone());
+        let ended = closed.clone().drop_guard();
+        tokio::spawn(async move {
+            closed.run_until_cancelled(task).await;
+            drop(ended);
+        });
+    }
+
+    pub(super) async fn send(&self, request: &Request, limit: Duration) -> Result<Value, Failure> {
+        self.send_by(Route::Owner, request, limit).await
+    }
+
+    pub(super) async fn send_by(&self, route: Route, request: &Request, limit: Duration) -> Result<Value, Failure> {
+        let reply = self.exchange(route, request, limit).await;
+        if matches!(&reply, Err(Failure::Refused(cause)) if cause.starts_with("NOSCRIPT"))
+            && let Some(request) = request.with_source()
+        {
+            return self.exchange(route, &request, limit).await;
+        }
+        reply
+    }
+
+    /// One round trip. Without an answer the connection is closed, so that nothing still queued
+    /// runs later and the other callers need not wait out their own limits.
+    async fn exchange(&self, route: Route, request: &Request, limit: Duration) -> Result<Value, Failure> {
+        let mut reply = pin!(self.closed.run_until_cancelled(self.command(route, request)));
+        // In two halves, so that a pause of this process uses up only one.
+        let reply = match timeout(limit / 2, &mut reply).await {
+            Err(_) => timeout(limit / 2, &mut reply).await,
             reply => reply,
+        };
+        let cause = match reply {
+            Ok(Some(Ok(value))) => return Ok(value),
+            Ok(Some(Err(error))) => match Failure::of_reply(error.details(), &self.server) {
+                Some(failure) => return Err(failure),
+                None => error.details().to_owned(),
+            },
+            Ok(None) => "the connection is closed".to_owned(),
+            Err(_) => format!("no answer within {limit:?} (see `redis_timeout`)"),
+        };
+        self.close();
+        Err(Failure::Down(format!("Redis at {}: {cause}", self.server)))
+    }
+
+    async fn command(&self, route: Route, request: &Request) -> Result<Value, Error> {
+        let named = |name| CustomCommand::new_static(name, ClusterHash::Random, false);
+        if route == Route::Owner {
+            return self.client.custom(named(request.name), request.args.clone()).await;
         }
+        // Nothing comes between the commands of a pipeline.
+        let pipeline = self.client.pipeline();
+        pipeline.custom::<Value, Value>(named("ASKING"), Vec::new()).await?;
+        pipeline.custom::<Value, Value>(named(request.name), request.args.clone()).await?;
+        pipeline.last().await
+    }
+
+    /// Ends the calls in flight too.
+    pub(super) fn close(&self) {
+        self.closed.cancel();
+    }
+
+    pub(super) async fn closed(&self) {
+        self.closed.cancelled().await;
     }
 }
 
-/// Holds a connection while it works.
-#[derive(Default)]
-pub(super) struct Line(RwLock<Option<Arc<Connection>>>);
-
-impl Line {
-    pub(super) fn current(&self) -> Result<Arc<Connection>, StoreError> {
-        self.0.read().clone().ok_or_else(|| StoreError::Unreachable("not connected to Redis".into()))
-    }
-
-    pub(super) async fn connect(&self, config: &Config, timeout: Duration) -> Result<Arc<Connection>, StoreError> {
-        if let Ok(connection) = self.current() {
-            return Ok(connection);
-        }
-        let connection = Arc::new(Connection::open(config, timeout).await?);
-        *self.0.write() = Some(connection.clone());
-        Ok(connection)
-    }
-
-    pub(super) fn hang_up(&self) {
-        self.0.write().take();
-    }
-}
-
-impl From<Error> for StoreError {
-    fn from(error: Error) -> Self {
-        let details = error.details();
-        match details.split(' ').next() {
-            Some("OOM" | "WRONGTYPE") => Self::Refused(details.to_owned()),
-            Some("MOVED" | "CROSSSLOT") => {
-                Self::Unreachable(format!("{details}; a Redis Cluster needs a redis-cluster:// URL"))
-            }
-            _ if *error.kind() == ErrorKind::Timeout => Self::Unreachable("Redis did not answer in time".into()),
-            _ => Self::Unreachable(error.to_string()),
-        }
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.close();
     }
 }

@@ -1,20 +1,26 @@
 //! L2 on Redis or Valkey: one server, Sentinel or Cluster.
 
 mod address;
+mod client;
 mod connection;
+mod line;
+mod request;
 mod script;
+mod sentinels;
+mod session;
+mod shards;
+#[cfg(feature = "tls")]
+mod tls;
 mod wire;
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use fred::types::Value;
-use fred::types::config::Config;
-use parking_lot::Mutex;
-use tokio::sync::Semaphore;
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
-use self::connection::{Connection, Line};
+use self::client::Client;
+use self::request::Request;
 use self::script::Script;
 use super::lease::{Acquire, Acquired, Holder, LEASE_TTL, Lease, NOTICE_TTL, Put, Release, Unleased};
 use super::log::{Append, Cursor, MAX_MARKS, MAX_RECORDS, Marks, PAGE_RECORDS, Page, Pulse};
@@ -24,35 +30,20 @@ use crate::key::Digest;
 use crate::stamp::Epoch;
 use crate::tag::Tag;
 
-/// The most calls in flight. fred's own bound wedges the client when it overflows.
-const MAX_CALLS: usize = 16_384;
-
 pub(crate) struct Redis {
-    config: Config,
-    timeout: Duration,
+    client: Client,
     name: String,
     /// The marks, the stream and the members, in one hash slot.
     log: [Bytes; 3],
-    commands: Line,
-    /// A blocking read needs a connection of its own.
-    tail: Line,
-    calls: Semaphore,
-    /// A key on the shard that last failed.
-    suspect: Mutex<Option<Bytes>>,
 }
 
 impl Redis {
     /// Checks the URL and does not connect.
     pub(crate) fn new(url: &str, name: &str, timeout: Duration) -> Result<Self, BuildError> {
         Ok(Self {
-            config: address::parse(url)?,
-            timeout,
+            client: Client::new(address::parse(url)?, timeout),
             name: name.to_owned(),
             log: ["marks", "log", "members"].map(|part| format!("ttc:{name}:{{{name}}}:{part}").into()),
-            commands: Line::default(),
-            tail: Line::default(),
-            calls: Semaphore::new(MAX_CALLS),
-            suspect: Mutex::default(),
         })
     }
 
@@ -60,31 +51,24 @@ impl Redis {
         format!("ttc:{}:{{{key}}}", self.name).into()
     }
 
-    /// Runs a call on the current connection to the shard of `key`.
-    async fn call(
-        &self,
-        operation: &str,
-        key: &Bytes,
-        call: impl AsyncFnOnce(&Connection) -> Result<Value, fred::error::Error>,
-    ) -> Result<Value, StoreError> {
-        let _permit =
-            self.calls.try_acquire().map_err(|_| StoreError::Refused("too many calls to Redis at once".into()))?;
-        let connection = self.commands.current()?;
-        let span = tracing::debug_span!("cache.redis", cache = self.name, operation);
-        let reply = call(&connection).instrument(span).await.map_err(StoreError::from);
-        if let Err(StoreError::Unreachable(_)) = reply {
-            *self.suspect.lock() = Some(key.clone());
-        }
-        reply
+    fn span(&self, operation: &str) -> Span {
+        tracing::debug_span!("cache.redis", cache = self.name, operation)
+    }
+
+    /// Sends a request to the shard of `key`.
+    async fn call(&self, operation: &str, key: &Bytes, request: Request) -> Result<Value, StoreError> {
+        self.client
+            .call(async |session| session.shards.call(key, &request).await)
+            .instrument(self.span(operation))
+            .await
     }
 
     async fn eval(&self, script: &Script, keys: &[Bytes], args: &[Value]) -> Result<Value, StoreError> {
-        self.call(script.name, &keys[0], async |connection| connection.eval(script, keys, args).await).await
+        self.call(script.name, &keys[0], Request::script(script, keys, args)).await
     }
 
     async fn send(&self, command: &'static str, key: Bytes) -> Result<Value, StoreError> {
-        let args = vec![Value::Bytes(key.clone())];
-        self.call(command, &key, async |connection| connection.send(command, 0, args, Duration::ZERO).await).await
+        self.call(command, &key, Request::new(command, [Value::Bytes(key.clone())])).await
     }
 
     /// Runs one of the scripts that start with `entry.lua`.
@@ -117,8 +101,8 @@ impl Redis {
             wire::number(append.membership.map_or(0, |member| member.applied.0)),
             append.membership.map_or(wire::number(0), |member| wire::millis(member.lease)),
         ];
-        let connection = self.commands.connect(&self.config, self.timeout).await?;
-        wire::pulse(connection.eval(&script::APPEND, &self.log, &args).await?).ok_or_else(wire::unexpected)
+        let request = Request::script(&script::APPEND, &self.log, &args).if_unloaded(wire::number(1));
+        wire::pulse(self.client.append(&request).await?).ok_or_else(wire::unexpected)
     }
 
     async fn try_tail(&self, cursor: Cursor, patience: Duration) -> Result<Page, StoreError> {
@@ -131,9 +115,7 @@ impl Redis {
             Value::Bytes(self.log[1].clone()),
             format!("{}-{}", cursor.0, cursor.1).into(),
         ];
-        let connection = self.tail.connect(&self.config, self.timeout).await?;
-        // Redis ends a blocked read on its next timer tick, up to a second late at the lowest `hz`.
-        let reply = connection.send("XREAD", 5, args, patience + Duration::from_secs(1)).await?;
+        let reply = self.client.session()?.tail(&Request::new("XREAD", args), patience).await?;
         wire::page(reply, cursor).ok_or_else(wire::unexpected)
     }
 }
@@ -184,30 +166,28 @@ impl Store for Redis {
     }
 
     fn append<'a>(&'a self, append: &'a Append) -> Reply<'a, Pulse> {
-        Box::pin(async move { self.try_append(append).await.inspect_err(|_| self.close()) })
+        Box::pin(self.try_append(append))
     }
 
     fn tail(&self, cursor: Cursor, patience: Duration) -> Reply<'_, Page> {
-        Box::pin(async move { self.try_tail(cursor, patience).await.inspect_err(|_| self.tail.hang_up()) })
+        Box::pin(self.try_tail(cursor, patience))
     }
 
     fn marks<'a>(&'a self, tags: &'a [Tag]) -> Reply<'a, Marks> {
         Box::pin(async move {
             let args: Vec<_> = tags.iter().map(|tag| wire::bytes(tag.as_bytes())).collect();
-            wire::marks(self.eval(&script::MARKS, &self.log[..1], &args).await?, tags.len())
-                .ok_or_else(wire::unexpected)
+            let request = Request::script(&script::MARKS, &self.log[..1], &args);
+            let reply = self.client.call(async |session| Ok(session.send_to_log(&request).await?));
+            let reply = reply.instrument(self.span(script::MARKS.name)).await?;
+            wire::marks(reply, tags.len()).ok_or_else(wire::unexpected)
         })
     }
 
     fn probe(&self) -> Reply<'_, ()> {
-        Box::pin(async move {
-            let Some(key) = self.suspect.lock().take() else { return Ok(()) };
-            self.send("EXISTS", key).await.map(drop).inspect_err(|_| self.commands.hang_up())
-        })
+        Box::pin(async { self.client.session()?.probe().await })
     }
 
     fn close(&self) {
-        self.commands.hang_up();
-        self.tail.hang_up();
+        self.client.close();
     }
 }

@@ -3,7 +3,8 @@
 -- KEYS: marks (sorted set), stream, members (hash)
 -- ARGV: 1 a spare epoch, 2 and 3 the epoch and position that the node knows, 4 the record,
 --       5 its marks (8 bytes each), 6 most marks, 7 most records,
---       8 the node, 9 the position it has applied, 10 its lease in ms (0: not a member)
+--       8 the node, 9 the position it has applied, 10 its lease in ms (0: not a member),
+--       11 given only if the server did not have this script
 -- Reply: epoch, head, time in microseconds, position applied by all members, last stream id
 --
 -- The epoch, head, floor and server live among the marks, with scores of zero or less, so that
@@ -35,7 +36,9 @@ local state = redis.call('ZMSCORE', marks, 'epoch', 'head', 'floor', 'server')
 local intact = state[1] and state[2] and state[3] and state[4]
 local epoch, head, server = math.abs(state[1] or 0), math.abs(state[2] or 0), server_identity()
 local rolled_back = epoch == tonumber(ARGV[2]) and head < tonumber(ARGV[3])
-if not intact or rolled_back or (server and server ~= math.abs(state[4])) then
+-- Where INFO is not allowed, a server that has lost its scripts is taken for a new one.
+local replaced = (server and server ~= math.abs(state[4] or 0)) or (not server and ARGV[11])
+if not intact or rolled_back or replaced then
   epoch, head = tonumber(ARGV[1]), 0
   redis.call('UNLINK', marks, stream, members)
   redis.call('ZADD', marks, -epoch, 'epoch', 0, 'head', 0, 'floor', -(server or 0), 'server')

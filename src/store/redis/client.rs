@@ -1,0 +1,142 @@
+//! Finds the server that has the log, and holds the session with it.
+//!
+//! ```text
+//! Client -> Session -> Shards -> Line -> Connection (fred)
+//!        -> Sentinels
+//! ```
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use fred::types::Value;
+use futures_util::future::select_ok;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::Semaphore;
+
+use super::address::{Deployment, Endpoint, Topology};
+use super::connection::{Connection, Dialer};
+use super::request::{Failure, Request, Route};
+use super::sentinels::Sentinels;
+use super::session::Session;
+use super::shards::MAX_REDIRECTS;
+use crate::store::StoreError;
+
+/// The most calls in flight. fred's own bound wedges the client when it overflows.
+const MAX_CALLS: usize = 16_384;
+/// How many of a cluster's servers are tried at once, so that a silent one delays nothing.
+const SEEDS_AT_ONCE: usize = 3;
+
+pub(super) struct Client {
+    dialer: Arc<Dialer>,
+    seeds: Vec<Endpoint>,
+    /// A cluster's primaries when last seen. They serve as seeds too.
+    primaries: Mutex<Vec<Endpoint>>,
+    is_cluster: bool,
+    sentinels: Option<Sentinels>,
+    /// The epoch of the sentinels' configuration in which the session's server was the primary.
+    elected: AtomicU64,
+    session: RwLock<Option<Arc<Session>>>,
+    calls: Semaphore,
+}
+
+impl Client {
+    pub(super) fn new(Deployment { config, seeds, topology }: Deployment, timeout: Duration) -> Self {
+        Self {
+            dialer: Arc::new(Dialer::new(config, timeout)),
+            primaries: Mutex::default(),
+            is_cluster: matches!(topology, Topology::Cluster),
+            sentinels: match topology {
+                Topology::Sentinel { service, config } => {
+                    Some(Sentinels::new(Dialer::new(*config, timeout), service, seeds.clone()))
+                }
+                Topology::Single | Topology::Cluster => None,
+            },
+            seeds,
+            elected: AtomicU64::new(0),
+            session: RwLock::default(),
+            calls: Semaphore::new(MAX_CALLS),
+        }
+    }
+
+    pub(super) fn session(&self) -> Result<Arc<Session>, StoreError> {
+        self.session.read().clone().ok_or_else(|| StoreError::Unreachable("not connected to Redis".into()))
+    }
+
+    /// Runs a call that a request may be waiting for.
+    pub(super) async fn call(
+        &self,
+        call: impl AsyncFnOnce(&Session) -> Result<Value, StoreError>,
+    ) -> Result<Value, StoreError> {
+        let _permit =
+            self.calls.try_acquire().map_err(|_| StoreError::Refused("too many calls to Redis at once".into()))?;
+        call(&*self.session()?).await
+    }
+
+    /// Sends an append, connecting first if need be. One runs at a time.
+    pub(super) async fn append(&self, request: &Request) -> Result<Value, StoreError> {
+        let reply = match self.session() {
+            Ok(session) => self.append_on(&session, request).await.map_err(StoreError::from),
+            Err(_) => self.connect(request).await,
+        };
+        reply.inspect_err(|_| self.hang_up())
+    }
+
+    async fn append_on(&self, session: &Session, request: &Request) -> Result<Value, Failure> {
+        // A sentinel that is behind, and the only one to answer, does not undo a failover.
+        if let Some((epoch, primary)) = self.sentinels.as_ref().and_then(Sentinels::latest)
+            && epoch >= self.elected.load(Relaxed)
+            && primary != session.log.server
+        {
+            return Err(Failure::Down(format!("the sentinels have made {primary} the primary")));
+        }
+        let reply = session.send_to_log(request).await?;
+        if let Some(primaries) = session.remap().await? {
+            *self.primaries.lock() = primaries;
+        }
+        Ok(reply)
+    }
+
+    async fn connect(&self, request: &Request) -> Result<Value, StoreError> {
+        let mut log = self.dial_any().await?;
+        let mut is_cluster = self.is_cluster;
+        for _ in 0..MAX_REDIRECTS {
+            let session = Session::new(self.dialer.clone(), log, is_cluster);
+            match self.append_on(&session, request).await {
+                Err(Failure::Redirect(Route::Owner, owner)) => {
+                    drop(session);
+                    (log, is_cluster) = (self.dialer.dial(&owner).await?, true);
+                }
+                reply => return Ok(reply.inspect(|_| *self.session.write() = Some(Arc::new(session)))?),
+            }
+        }
+        Err(StoreError::Unreachable("the cluster's servers disagree on who has the log".into()))
+    }
+
+    async fn dial_any(&self) -> Result<Connection, StoreError> {
+        if let Some(sentinels) = &self.sentinels {
+            let (epoch, primary) = sentinels.primary().await?;
+            self.elected.store(epoch, Relaxed);
+            return Ok(self.dialer.dial(&primary).await?);
+        }
+        let mut servers = self.primaries.lock().clone();
+        servers.retain(|server| !self.seeds.contains(server));
+        servers.extend_from_slice(&self.seeds);
+        fastrand::shuffle(&mut servers);
+        let attempts: Vec<_> = servers.iter().take(SEEDS_AT_ONCE).map(|to| Box::pin(self.dialer.dial(to))).collect();
+        Ok(select_ok(attempts).await?.0)
+    }
+
+    /// Calls for entries that are in flight still get their answers.
+    fn hang_up(&self) {
+        if let Some(session) = self.session.write().take() {
+            session.log.close();
+        }
+    }
+
+    pub(super) fn close(&self) {
+        self.hang_up();
+        self.sentinels.iter().for_each(Sentinels::stop);
+    }
+}

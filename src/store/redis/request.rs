@@ -1,0 +1,91 @@
+//! A command for Redis, and the ways in which it fails.
+
+use bytes::Bytes;
+use fred::types::Value;
+
+use super::address::Endpoint;
+use super::script::Script;
+use crate::store::StoreError;
+
+#[derive(Clone)]
+pub(super) struct Request {
+    pub(super) name: &'static str,
+    pub(super) args: Vec<Value>,
+    /// For a server that does not have the script yet.
+    source: Option<&'static str>,
+    /// One more argument, sent only with the source.
+    if_unloaded: Option<Value>,
+}
+
+impl Request {
+    pub(super) fn new(name: &'static str, args: impl Into<Vec<Value>>) -> Self {
+        Self { name, args: args.into(), source: None, if_unloaded: None }
+    }
+
+    pub(super) fn script(script: &Script, keys: &[Bytes], args: &[Value]) -> Self {
+        let head = [Value::Bytes(script.sha.clone()), Value::Integer(keys.len() as i64)];
+        let args = head.into_iter().chain(keys.iter().cloned().map(Value::Bytes)).chain(args.iter().cloned());
+        Self { source: Some(script.source), ..Self::new("EVALSHA", args.collect::<Vec<_>>()) }
+    }
+
+    pub(super) fn if_unloaded(self, arg: Value) -> Self {
+        Self { if_unloaded: Some(arg), ..self }
+    }
+
+    /// The same script, with its source in place of its digest.
+    pub(super) fn with_source(&self) -> Option<Self> {
+        let args = [Value::from_static_str(self.source?)].into_iter().chain(self.args.iter().skip(1).cloned());
+        Some(Self::new("EVAL", args.chain(self.if_unloaded.clone()).collect::<Vec<_>>()))
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.args.iter().filter_map(Value::as_bytes).map(<[u8]>::len).sum()
+    }
+}
+
+/// How a cluster sent a request to its server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Route {
+    /// That server owns the slot.
+    Owner,
+    /// The slot is on its way there, and takes only requests that say so.
+    Asking,
+}
+
+#[derive(Debug)]
+pub(super) enum Failure {
+    /// The server cannot be used. The request may or may not have been applied.
+    Down(String),
+    /// The server answered with an error, in these words.
+    Refused(String),
+    /// Another server has the key.
+    Redirect(Route, Endpoint),
+}
+
+impl Failure {
+    /// What an error reply from `server` means. `None` if the text is the client's own.
+    pub(super) fn of_reply(text: &str, server: &Endpoint) -> Option<Self> {
+        let mut words = text.split(' ');
+        let code = words.next().filter(|code| code.len() > 2 && code.bytes().all(|byte| byte.is_ascii_uppercase()))?;
+        let mut redirect = |route| {
+            let (host, port) = words.nth(1)?.rsplit_once(':')?;
+            Some(Self::Redirect(route, server.peer(host, port.parse().ok()?)))
+        };
+        match code {
+            "MOVED" => redirect(Route::Owner),
+            "ASK" => redirect(Route::Asking),
+            "BUSY" | "CLUSTERDOWN" | "LOADING" | "MASTERDOWN" | "NOAUTH" | "READONLY" => None,
+            _ => Some(Self::Refused(text.to_owned())),
+        }
+    }
+}
+
+impl From<Failure> for StoreError {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Down(cause) => Self::Unreachable(cause),
+            Failure::Refused(cause) => Self::Refused(cause),
+            Failure::Redirect(_, server) => Self::Unreachable(format!("the log's hash slot is moving to {server}")),
+        }
+    }
+}
