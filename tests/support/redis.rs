@@ -6,6 +6,9 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
+/// The name of a sentinel's configuration file.
+const CONFIG: &str = "sentinel.conf";
+
 /// A port that was free a moment ago. It is below the range that the system hands out, so only
 /// another test can take it in the meantime.
 pub fn free_port() -> u16 {
@@ -47,6 +50,14 @@ impl RedisServer {
         panic!("redis-server {args:?} does not start");
     }
 
+    /// A sentinel with this configuration file.
+    pub fn sentinel(config: &str) -> Self {
+        let mut server = Self::stopped(&["--sentinel"]);
+        std::fs::write(server.dir.path().join(CONFIG), config).unwrap();
+        server.restart();
+        server
+    }
+
     /// Has its port, and is not running.
     pub fn stopped(args: &[&str]) -> Self {
         let args = args.iter().map(ToString::to_string).collect();
@@ -62,7 +73,10 @@ impl RedisServer {
     fn try_start(&mut self) -> bool {
         let program = std::env::var("REDIS_SERVER").unwrap_or("redis-server".into());
         let log = self.dir.path().join("log");
+        let config = Some(self.dir.path().join(CONFIG)).filter(|config| config.exists());
+        let ready = if config.is_some() { "+monitor" } else { "ready to accept connections" };
         let child = Command::new(program)
+            .args(config)
             .args(["--bind", "127.0.0.1", "--port", &self.port.to_string(), "--save", ""])
             .args(&self.args)
             .current_dir(self.dir.path())
@@ -73,7 +87,7 @@ impl RedisServer {
         let child = self.child.insert(child);
         let deadline = Instant::now() + Duration::from_secs(30);
         while child.try_wait().unwrap().is_none() && Instant::now() < deadline {
-            if std::fs::read_to_string(&log).unwrap().to_lowercase().contains("ready to accept connections") {
+            if std::fs::read_to_string(&log).unwrap().to_lowercase().contains(ready) {
                 return true;
             }
             std::thread::sleep(Duration::from_millis(5));
