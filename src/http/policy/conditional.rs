@@ -9,6 +9,7 @@ use http::header::{
 
 use super::Preset;
 use super::date::date;
+use super::encoding::DIGESTS;
 use crate::list;
 
 /// Ends the entity tag of a gzip form that the cache made.
@@ -81,6 +82,9 @@ pub(in crate::http) fn head_confirms(head: &HeaderMap, stored: &HeaderMap, len: 
 /// describe the stored bytes are never replaced.
 pub(in crate::http) fn merge(update: &mut HeaderMap, stored: &HeaderMap) {
     for name in [CONTENT_LENGTH, CONTENT_ENCODING, CONTENT_RANGE, ETAG] {
+        update.remove(name);
+    }
+    for name in DIGESTS {
         update.remove(name);
     }
     for name in stored.keys().filter(|name| *name != DATE) {

@@ -59,11 +59,12 @@ pub(super) fn has_type(response: &HeaderMap, prefix: &str) -> bool {
     response.get_all(CONTENT_TYPE).iter().any(|line| starts(line.as_bytes().trim_ascii()))
 }
 
+/// The headers that hold a digest of the body.
+pub(super) const DIGESTS: [&str; 4] = ["content-digest", "repr-digest", "digest", "content-md5"];
+
 /// Whether a header vouches for the exact bytes of the body.
 pub(super) fn is_sealed(response: &HeaderMap) -> bool {
-    ["content-digest", "repr-digest", "digest", "content-md5", "signature"]
-        .iter()
-        .any(|name| response.contains_key(*name))
+    DIGESTS.into_iter().chain(["signature"]).any(|name| response.contains_key(name))
 }
 
 #[cfg(test)]
