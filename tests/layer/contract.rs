@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tower_tiered_cache::{Cache, CacheLayer, CacheTags, Consistency, Invalidation, Purge};
 
+use crate::rig::idle;
 use crate::support::*;
 
 contract!(
@@ -75,8 +76,9 @@ async fn an_invalidation_defeats_a_load_in_flight(fleet: Fleet) {
         origin.change();
         b.invalidate(purge).await;
         received(&a, round).await;
+        let lookups = b.stats().l2.misses;
         let late = [ask.spawn(&on_a), ask.spawn(&on_b)];
-        tokio::time::sleep(Duration::from_millis(20)).await;
+        eventually("the late requests have arrived", async || b.stats().l2.misses > lookups).await;
         origin.release();
         assert_eq!(slow.await.unwrap().text(), "v1");
         for reply in replies(late).await.into_iter().chain([ask.to(&on_a).await, ask.to(&on_b).await]) {
@@ -121,18 +123,25 @@ async fn a_waiter_on_another_node_takes_over_from_a_dropped_leader(fleet: Fleet)
 }
 
 async fn waiters_on_other_nodes_are_released_together(fleet: Fleet) {
-    let (origin, nodes) = (Origin::new(), [fleet.node(), fleet.node(), fleet.node()]);
+    let origin = Origin::new();
+    let nodes = [(); 2].map(|()| fleet.builder().max_wait(Duration::from_secs(3600)).build().unwrap());
+    let app = |node: &Cache| origin.app_with(node, |call| [("set-cookie", format!("id={}", call.number))]);
     origin.hold();
-    let tasks =
-        crowd(&nodes, 5, |node| origin.app_with(node, |call| [("set-cookie", format!("id={}", call.number))])).await;
+    let tasks = crowd(&nodes, 7, app).await;
     origin.called(1).await;
-    tokio::time::sleep(Duration::from_millis(100)).await;
+    if let Fleet::Redis(server) = &fleet {
+        // Only a node that finds the lease taken asks how long it has left.
+        let is_waiting = async || server.cli(&["INFO", "commandstats"]).contains("cmdstat_pttl");
+        eventually("the other node waits for the lease", is_waiting).await;
+    }
+    idle().await;
+    // Lets the first call go, and holds the others until all have been made.
     origin.hold();
-    origin.called(15).await;
+    origin.called(14).await;
     origin.release();
     let cookies: std::collections::HashSet<_> =
         replies(tasks).await.iter().map(|reply| reply.header("set-cookie").to_owned()).collect();
-    assert_eq!(cookies.len(), 15);
+    assert_eq!(cookies.len(), 14);
 }
 
 async fn skipping_l1_sees_an_invalidation_at_once(fleet: Fleet) {

@@ -1,5 +1,24 @@
 //! The HTTP layer, through its public interface.
 
+mod bodies;
+mod conditional;
 mod contract;
+mod control;
+mod encoding;
+mod examples;
+mod freshness;
+mod key;
+mod labels;
+mod lifecycle;
+mod methods;
+mod middleware;
+mod policies;
+mod rfc9111;
+mod rig;
+mod sharing;
+mod stacked;
+mod stale;
 #[path = "../support/mod.rs"]
 mod support;
+mod waiters;
+mod writes;
