@@ -8,4 +8,7 @@ macro_rules! pages {
 
 pages! {
     readme = "README.md",
+    invalidation = "docs/invalidation.md",
+    policies = "docs/policies.md",
+    stack = "docs/stack.md",
 }

@@ -76,7 +76,8 @@ async fn proxy_caches_any_upstream() {
                 format!("{expected} shop.test/p?q")
             );
         }
-        proxy.stop();
+        // Off this thread, which has a connection to close.
+        tokio::task::spawn_blocking(|| proxy.stop()).await.unwrap();
     }
 }
 
