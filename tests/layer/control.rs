@@ -11,14 +11,17 @@ const BYPASS: &str = "x-cache-bypass";
 const REFRESH: &str = "x-cache-refresh";
 const INVALIDATE: &str = "x-cache-invalidate";
 
+/// Each is the lines of one header.
+type Spellings = &'static [&'static [&'static str]];
+
 #[tokio::test(start_paused = true)]
 async fn each_spelling_has_its_effect() {
-    let on: &[&[&str]] = &[&["1"], &[" TRUE "], &["Yes"], &["1", "true"], &["1, 1"]];
-    let off: &[&[&str]] = &[&["0"], &["False", "no"]];
-    let purges: &[&[&str]] =
+    let on: Spellings = &[&["1"], &[" TRUE "], &["Yes"], &["1", "true"], &["1, 1"]];
+    let off: Spellings = &[&["0"], &["False", "no"]];
+    let purges: Spellings =
         &[&["tag=a"], &[" Tag = \"A\" "], &["path=/p"], &["tag=x", "PATH=/p/"], &["ALL"], &["tag=x, 1"]];
     // The request itself, then a plain one.
-    let table: [(&str, &[&[&str]], [&str; 2]); 11] = [
+    let table: [(&str, Spellings, [&str; 2]); 11] = [
         (BYPASS, on, ["BYPASS 2", "HIT-L1 1"]),
         (BYPASS, &[&["l1", "1"]], ["BYPASS 2", "HIT-L1 1"]),
         (BYPASS, &[&["l1"], &[" L1", "l1"]], ["HIT-L2 1", "HIT-L1 1"]),
