@@ -11,15 +11,10 @@ pub(crate) fn items(text: &str) -> impl Iterator<Item = &str> {
 
 /// Like [`items`], with other separators.
 pub(crate) fn split(text: &str, is_separator: impl Fn(char) -> bool) -> impl Iterator<Item = &str> {
-    let (mut quoted, mut escaped) = (false, false);
+    let mut quoting = Quoting::Outside;
     text.split(move |c| {
-        let literal = std::mem::take(&mut escaped);
-        match c {
-            '\\' if quoted && !literal => escaped = true,
-            '"' if !literal => quoted = !quoted,
-            _ => {}
-        }
-        !quoted && is_separator(c)
+        quoting = quoting.after(c);
+        quoting == Quoting::Outside && is_separator(c)
     })
     .map(str::trim_ascii)
     .filter(|item| !item.is_empty())
@@ -27,7 +22,26 @@ pub(crate) fn split(text: &str, is_separator: impl Fn(char) -> bool) -> impl Ite
 
 /// Whether a quote is left open, and so swallows the separators after it.
 pub(crate) fn has_open_quote(text: &str) -> bool {
-    text.replace("\\\"", "").matches('"').count() % 2 == 1
+    text.chars().fold(Quoting::Outside, Quoting::after) != Quoting::Outside
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Quoting {
+    Outside,
+    Inside,
+    /// Inside, after a backslash.
+    Escaped,
+}
+
+impl Quoting {
+    fn after(self, c: char) -> Self {
+        match (self, c) {
+            (Self::Outside, '"') | (Self::Escaped, _) => Self::Inside,
+            (Self::Inside, '"') => Self::Outside,
+            (Self::Inside, '\\') => Self::Escaped,
+            _ => self,
+        }
+    }
 }
 
 /// The lines of a field, as text.
@@ -48,5 +62,11 @@ mod tests {
     fn quotes_protect_commas() {
         let found: Vec<_> = items(r#" a ,, b="c,\",d" ,e"#).collect();
         assert_eq!(found, ["a", r#"b="c,\",d""#, "e"]);
+    }
+
+    #[test]
+    fn a_backslash_escapes_only_inside_quotes() {
+        assert!(has_open_quote(r#"\", private"#));
+        assert!(!has_open_quote(r#"a="b\\", private"#));
     }
 }

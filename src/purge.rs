@@ -107,7 +107,7 @@ impl FromStr for Purge {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let purge = crate::list::items(text).try_fold(Self::new(), Self::item)?;
-        if purge.is_empty() { Err(ParsePurgeError(())) } else { Ok(purge) }
+        if purge.is_empty() || crate::list::has_open_quote(text) { Err(ParsePurgeError(())) } else { Ok(purge) }
     }
 }
 
@@ -138,7 +138,7 @@ mod tests {
     fn text_parses_as_people_type_it() {
         let clean = Purge::new().tag("a").path("/b,c").soft();
         assert_eq!(" TAG = A ,, Path=\"/b,c\",Soft".parse(), Ok(clean));
-        for bad in ["", "soft", "tag=", "tag=a, b", "all=1", "paths=/a"] {
+        for bad in ["", "soft", "tag=", "tag=a, b", "all=1", "paths=/a", "tag=\"a, tag=b"] {
             assert!(bad.parse::<Purge>().is_err(), "{bad}");
         }
     }
