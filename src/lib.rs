@@ -24,6 +24,8 @@ mod list;
 #[cfg(doctest)]
 mod manual;
 mod offload;
+#[cfg(any(test, fuzzing))]
+mod probes;
 mod purge;
 mod reason;
 mod stamp;
@@ -45,6 +47,8 @@ pub use crate::http::{
     CacheFor, CacheLayer, CacheService, CacheTags, DoNotCache, KeyedBodies, ResponseBody, ResponseFuture, UnreadBodies,
 };
 pub use crate::life::Stale;
+#[cfg(fuzzing)]
+pub use crate::probes::probe;
 pub use crate::purge::{ParsePurgeError, Purge};
 pub use crate::stats::{
     GzipStats, Histogram, InvalidationStats, L1Stats, L2State, L2Stats, OriginStats, RouteStats, Stats,

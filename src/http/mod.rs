@@ -29,6 +29,8 @@ mod orders;
 mod origin;
 mod parts;
 mod policy;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod probes;
 mod request_body;
 mod route;
 mod service;

@@ -4,6 +4,8 @@ mod address;
 mod client;
 mod connection;
 mod line;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod probes;
 mod request;
 mod script;
 mod sentinels;
