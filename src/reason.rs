@@ -61,7 +61,7 @@ reasons! {
     NoStore = "no-store", "miss";
     /// The handler opted out.
     OptOut = "opt-out", "miss";
-    /// `Vary: *`, an unreadable `Vary`, or one that keeps changing.
+    /// `Vary: *`, or an unreadable `Vary`.
     Vary = "vary", "miss";
     /// A content security policy with a nonce.
     Nonce = "csp-nonce", "miss";

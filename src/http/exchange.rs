@@ -79,14 +79,16 @@ async fn find(asked: &mut Asked, wishes: &Directives) -> Option<Found<Stored>> {
 /// How to label `hit` if it can be served without waiting for the handler.
 fn verdict(asked: &Asked, hit: &Hit<Stored>, wishes: &Directives) -> Option<Label> {
     let (life, terms) = (&hit.entry.life, &hit.entry.value.terms);
-    let age = hit.entry.age(asked.engine().clock.now());
+    let now = asked.engine().clock.now();
+    let age = hit.entry.age(now);
     if !wishes.tolerate(life, age, terms.initial_age) {
         return None;
     }
     if hit.freshness != Freshness::Stale {
         return Some(Label::Hit(hit.source));
     }
-    (life.serves_while_revalidating(age) || (terms.allows_stale && wishes.invite_stale(life, age)))
+    let is_failing = || life.serves_if_error(age) && asked.front.failures.has(&asked.place.key, now);
+    (life.serves_while_revalidating(age) || is_failing() || (terms.allows_stale && wishes.invite_stale(life, age)))
         .then_some(Label::Stale(hit.source))
 }
 

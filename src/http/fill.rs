@@ -55,6 +55,7 @@ impl Pending {
         if let Some(old) = self.old.as_ref().filter(|_| self.call.is_mine() && self.call.wishes.purge.is_empty())
             && let Some(stale) = Box::pin(old.in_place_of_error(&self.asked, status)).await
         {
+            self.asked.front.failures.add(&self.asked.place.key, self.sent, self.asked.engine().clock.now());
             self.turn.fail();
             return Ok(reply(stale));
         }

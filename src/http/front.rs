@@ -8,6 +8,7 @@ use http_body::Body;
 use tower_service::Service;
 
 use super::body::ResponseBody;
+use super::failures::Failures;
 use super::policy::Policy;
 use crate::cache::Cache;
 use crate::engine::Engine;
@@ -16,12 +17,18 @@ use crate::engine::Engine;
 pub(super) struct Front {
     pub(super) cache: Cache,
     pub(super) policy: Policy,
+    pub(super) failures: Failures,
     pub(super) fingerprint: [u8; 12],
 }
 
 impl Front {
     pub(super) fn new(cache: Cache, policy: Policy) -> Arc<Self> {
-        let front = Arc::new(Self { fingerprint: policy.fingerprint(&cache.shared().version), cache, policy });
+        let front = Arc::new(Self {
+            fingerprint: policy.fingerprint(&cache.shared().version),
+            cache,
+            policy,
+            failures: Failures::new(),
+        });
         front.engine().traffic.add_layer(Arc::downgrade(&front) as _);
         front
     }

@@ -19,6 +19,7 @@ mod call;
 mod collect;
 mod commit;
 mod exchange;
+mod failures;
 mod fill;
 mod front;
 mod future;

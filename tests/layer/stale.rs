@@ -130,6 +130,36 @@ async fn in_an_outage_no_client_waits_or_sees_an_error() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn only_the_first_client_waits_for_a_handler_that_fails_slowly() {
+    let rig = Rig::with(policy(Stale::new().if_error(secs(600))), |call| {
+        response(if call.version == "v2" { 503 } else { 200 }, &[], call.version)
+    });
+    rig.get("/p").await;
+    wait(10).await;
+    rig.origin.change();
+    rig.origin.hold();
+    let first = get("/p").spawn(&rig);
+    wait(2).await;
+    rig.origin.hold();
+    assert_eq!(summary(&first.await.unwrap()), "STALE v1");
+    for attempt in 3..10 {
+        for _ in 0..2 {
+            assert_eq!(tokio::time::timeout(Duration::from_millis(5), rig.get("/p")).await.unwrap(), "STALE v1");
+            wait(1).await;
+        }
+        assert_eq!(rig.origin.calls(), attempt);
+        // Lets this attempt fail, and holds the next.
+        rig.origin.hold();
+        idle().await;
+    }
+    rig.origin.change();
+    rig.origin.release();
+    rig.get("/p").await;
+    idle().await;
+    assert_eq!(rig.get("/p").await, "HIT-L1 v3");
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_invalidated_entry_is_served_stale_only_after_a_soft_purge() {
     for (value, expected) in [("1", "PASS:status 2"), ("1, soft", "STALE 1")] {
         let rig = Rig::with(policy(lenient()), failing(&[], 500));
