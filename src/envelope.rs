@@ -10,7 +10,7 @@ use crate::stamp::{Stamp, unique};
 use crate::tag::{MAX_TAGS, Tag};
 
 /// Not ASCII, so no stored value can be mistaken for a number or a word of the Redis protocol.
-const MAGIC: u8 = 0xC7;
+pub(crate) const MAGIC: u8 = 0xC7;
 const VERSION: u8 = 1;
 
 /// The first bytes of a stored value, which tell it from any other value of its key.
@@ -66,6 +66,11 @@ pub(crate) fn seal(revision: Revision, header: &Header, payload: &[Bytes]) -> Op
     let checksum = checksum.finalize().to_le_bytes();
     pieces.push(&checksum);
     Some(pieces.concat().into())
+}
+
+/// Whether the header has no stamp, going by the one byte that a script can check too.
+pub(crate) fn is_unstamped(value: &[u8]) -> bool {
+    value.get(Revision::LEN + size_of::<Digest>()) == Some(&0)
 }
 
 /// `None` if the value is damaged, foreign, from an unknown format or made for another key.

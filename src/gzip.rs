@@ -8,7 +8,7 @@ use flate2::{Compress, Compression, Decompress, FlushCompress, FlushDecompress, 
 /// Smaller payloads are not worth compressing.
 pub(crate) const THRESHOLD: usize = 1024;
 /// Level 6 takes over half as long again for about 6% fewer bytes.
-const LEVEL: u32 = 3;
+pub(crate) const LEVEL: u32 = 3;
 const WINDOW_BITS: u8 = 15;
 /// DEFLATE cannot expand by more than this.
 const MAX_RATIO: usize = 1032;

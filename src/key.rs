@@ -89,6 +89,14 @@ impl Digest {
     }
 }
 
+/// Where an entry is in L2.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Address {
+    pub(crate) key: Digest,
+    /// The entries of one namespace are kept together, so that they can be dropped together.
+    pub(crate) namespace: Option<Digest>,
+}
+
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         Base64Display::new(&self.0, &URL_SAFE_NO_PAD).fmt(f)

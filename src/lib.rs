@@ -19,6 +19,7 @@ mod figures;
 mod gzip;
 mod http;
 mod key;
+mod kv;
 mod life;
 mod list;
 #[cfg(doctest)]
@@ -32,6 +33,7 @@ mod stamp;
 mod stats;
 mod store;
 mod tag;
+mod tally;
 #[cfg(test)]
 mod testing;
 #[cfg_attr(not(feature = "axum"), allow(dead_code, reason = "the admin router reads it"))]
@@ -45,6 +47,10 @@ pub use crate::engine::{Consistency, Invalidation};
 pub use crate::error::BuildError;
 pub use crate::http::{
     CacheFor, CacheLayer, CacheService, CacheTags, DoNotCache, KeyedBodies, ResponseBody, ResponseFuture, UnreadBodies,
+};
+pub use crate::kv::{
+    Cacheable, Codec, CodecError, Error, ErrorKind, Fetch, GzipBase64, Incr, Json, Lifetime, List, Memoized, Namespace,
+    ReadMethod, Record, Records, Set, Source, View,
 };
 pub use crate::life::Stale;
 #[cfg(fuzzing)]

@@ -23,6 +23,20 @@ pub(crate) struct Life {
 }
 
 impl Life {
+    /// Stands for a life with no end.
+    const ENDLESS: Duration = LONGEST.saturating_mul(10);
+
+    /// A life that is fresh to its end, if it has one.
+    pub(crate) fn plain(lifetime: Option<Duration>) -> Self {
+        let span = lifetime.map_or(Self::ENDLESS, |lifetime| lifetime.min(LONGEST));
+        Self { settled: span, fresh: span, while_revalidating: span, if_error: span, kept: span }
+    }
+
+    /// How long the entry is held. `None` if there is no end.
+    pub(crate) fn span(&self) -> Option<Duration> {
+        (self.kept < Self::ENDLESS).then_some(self.kept)
+    }
+
     /// Whether a stale entry of this age is served while it is refreshed. One that was softly
     /// invalidated is stale early, and has a window only if it would have had one at expiry.
     pub(crate) fn serves_while_revalidating(&self, age: Duration) -> bool {

@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
 use super::plan::{ms, pause, up_to};
-use crate::key::Digest;
+use crate::key::{Address, Digest};
+use crate::store::edit::{Edit, Edited};
 use crate::store::lease::{Acquire, Acquired, Lease, Put, Release};
 use crate::store::log::{Append, Cursor, Marks, Page, Pulse};
 use crate::store::{Reply, Store, StoreError};
@@ -118,24 +119,32 @@ impl Link {
 }
 
 impl Store for Link {
-    fn get<'a>(&'a self, key: &'a Digest) -> Reply<'a, Option<Bytes>> {
+    fn get<'a>(&'a self, key: &'a Address) -> Reply<'a, Option<Bytes>> {
         self.carry(self.store.get(key))
     }
 
-    fn acquire<'a>(&'a self, key: &'a Digest, request: Acquire) -> Reply<'a, Acquired> {
+    fn acquire<'a>(&'a self, key: &'a Address, request: Acquire) -> Reply<'a, Acquired> {
         self.carry(self.store.acquire(key, request))
     }
 
-    fn renew<'a>(&'a self, key: &'a Digest, lease: Lease) -> Reply<'a, ()> {
+    fn renew<'a>(&'a self, key: &'a Address, lease: Lease) -> Reply<'a, ()> {
         self.carry(self.store.renew(key, lease))
     }
 
-    fn release<'a>(&'a self, key: &'a Digest, lease: Lease, how: Release) -> Reply<'a, ()> {
+    fn release<'a>(&'a self, key: &'a Address, lease: Lease, how: Release) -> Reply<'a, ()> {
         self.carry(self.store.release(key, lease, how))
     }
 
-    fn put<'a>(&'a self, key: &'a Digest, put: Put) -> Reply<'a, ()> {
+    fn put<'a>(&'a self, key: &'a Address, put: Put) -> Reply<'a, ()> {
         self.carry(self.store.put(key, put))
+    }
+
+    fn edit<'a>(&'a self, key: &'a Address, edit: Edit) -> Reply<'a, Edited> {
+        self.carry(self.store.edit(key, edit))
+    }
+
+    fn clear<'a>(&'a self, namespace: &'a Digest) -> Reply<'a, ()> {
+        self.carry(self.store.clear(namespace))
     }
 
     fn append<'a>(&'a self, append: &'a Append) -> Reply<'a, Pulse> {

@@ -8,12 +8,27 @@ use super::ledger::Provenance;
 use crate::clock::Moment;
 use crate::envelope::Revision;
 use crate::life::Life;
+use crate::stamp::Stamp;
 use crate::tag::Tag;
 
 /// A decoded value, ready to serve.
 pub(crate) trait Payload: Send + Sync + 'static {
     /// The bytes that it holds on the heap.
     fn weight(&self) -> usize;
+
+    /// Who may have it, when it comes from L2.
+    fn reach(&self) -> Reach {
+        Reach::L1
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// Only the reader who asked, since it changes without an eviction.
+    Reader,
+    /// Those who wait for the same lookup.
+    Waiters,
+    L1,
 }
 
 /// An [`Entry`] of any payload.
@@ -35,6 +50,10 @@ impl<V: Payload> Entry<V> {
 
     pub(crate) fn tags(&self) -> &[Tag] {
         self.provenance.tags()
+    }
+
+    pub(crate) fn stamp(&self) -> Option<Stamp> {
+        self.provenance.stamp()
     }
 
     pub(super) fn weight(&self) -> usize {

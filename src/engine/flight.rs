@@ -33,6 +33,10 @@ pub(super) enum Outcome {
     /// From a tier.
     Fetched(AnyEntry),
     Absent,
+    /// L2 could not say.
+    Unanswered,
+    /// Each waiter must read it for itself.
+    Unshared,
     Released(Release),
     Panicked,
 }

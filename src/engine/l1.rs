@@ -126,9 +126,12 @@ impl L1 {
     }
 
     pub(super) fn insert<V: Payload>(&self, key: &Key, entry: &Arc<Entry<V>>, now: Moment) {
+        self.insert_until(key, entry, entry.born + entry.life.kept, now);
+    }
+
+    pub(super) fn insert_until<V: Payload>(&self, key: &Key, entry: &Arc<Entry<V>>, end: Moment, now: Moment) {
         // moka counts a key's popularity by its reads, including the one that missed.
         self.policy.get(key.as_bytes());
-        let end = entry.born + entry.life.kept;
         self.place(key, entry, self.ttl.map_or(end, |ttl| end.min(now + ttl)), now);
         if self.writes.this_round.fetch_add(1, Relaxed) >= self.policy.entry_count() / ROUNDS_PER_TURNOVER {
             self.writes.this_round.store(0, Relaxed);
@@ -164,6 +167,10 @@ impl L1 {
 
     pub(super) fn remove(&self, key: &Key) {
         self.policy.invalidate(key.as_bytes());
+    }
+
+    pub(super) fn clear(&self) {
+        self.policy.invalidate_all();
     }
 
     /// Frees what has expired or is over the budget. An idle moka would not.

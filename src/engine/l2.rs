@@ -5,17 +5,19 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::entry::{Entry, Payload};
+use super::entry::{Entry, Payload, Reach};
 use super::lease::Keeper;
 use super::ledger::{Provenance, Standing, Ticket};
 use super::load::Role;
 use super::read::{Attempt, Hit, Source, Tiers};
 use crate::counters::Count;
 use crate::envelope::{self, Opened, Revision};
+use crate::life::Life;
 use crate::offload::offload;
 use crate::stamp::unique;
 use crate::store::StoreError;
 use crate::store::lease::{Acquire, Acquired, Displace, Holder, Lease, Release};
+use crate::tally;
 
 /// The pauses between looks at another node's load.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
@@ -39,7 +41,8 @@ impl<V: Payload> Attempt<'_, V> {
             return None;
         }
         let ticket = engine.ledger.ticket(engine.clock.now());
-        let reply = engine.store.get(&self.digest).await;
+        self.looked = ticket;
+        let reply = engine.store.get(&self.address).await;
         let hit = match self.answer(reply)? {
             Some(value) => self.consider(value, &ticket, None).await,
             None => None,
@@ -56,10 +59,11 @@ impl<V: Payload> Attempt<'_, V> {
         while !self.l2_failed && !engine.breaker.is_down() && engine.clock.now() < self.deadline() {
             let ticket = engine.ledger.ticket(engine.clock.now());
             let Some(alignment) = engine.ledger.alignment() else { break };
+            self.looked = ticket;
             let lease = Lease { nonce: unique(), stamp: ticket.stamp, started: alignment.to_store(ticket.at) };
             // Made first, so that a reader who is dropped during the call leaves no lease behind.
-            let keeper = Keeper::new(engine, self.digest, lease);
-            let reply = engine.store.acquire(&self.digest, Acquire { lease, seen: self.seen, displace }).await;
+            let keeper = Keeper::new(engine, self.address, lease);
+            let reply = engine.store.acquire(&self.address, Acquire { lease, seen: self.seen, displace }).await;
             let holder = match self.answer(reply) {
                 None => break,
                 Some(Acquired::Granted) => return Contest::Won(Some(keeper)),
@@ -112,9 +116,12 @@ impl<V: Payload> Attempt<'_, V> {
     }
 
     /// Makes a hit of a value that was read after `ticket`, and promotes it to L1.
-    async fn open(&mut self, value: Bytes, ticket: &Ticket) -> Option<Hit<V>> {
+    pub(super) async fn open(&mut self, value: Bytes, ticket: &Ticket) -> Option<Hit<V>> {
         let engine = self.engine;
-        let (key, keep) = (self.digest, engine.uses_l1(self.query.tiers));
+        let (key, keep) = (self.address.key, engine.uses_l1(self.query.tiers));
+        if let Some(count) = tally::open(&value, &key) {
+            return self.counter(count, Revision::of(&value)?, ticket);
+        }
         let opened = offload(value.len() / 16, move || {
             let opened = envelope::open(&value, &key)?;
             // A reply is a slice of the client's read buffer, and would hold on to all of it.
@@ -132,10 +139,21 @@ impl<V: Payload> Attempt<'_, V> {
         let born = engine.ledger.alignment()?.to_local(header.born).min(now);
         let entry = Arc::new(Entry { value, life: header.life, born, revision, provenance });
         let hit = Hit::new(entry, Source::L2, standing, now)?;
-        if keep && engine.ledger.judge_copy(&hit.entry.provenance, now).is_usable() {
+        if keep
+            && hit.entry.value.reach() == Reach::L1
+            && engine.ledger.judge_copy(&hit.entry.provenance, now).is_usable()
+        {
             engine.l1.insert(self.query.key, &hit.entry, now);
         }
         Some(hit)
+    }
+
+    /// A counter reads as an entry whose payload is its eight bytes. Only L2 knows its lifetime.
+    fn counter(&self, count: i64, revision: Revision, ticket: &Ticket) -> Option<Hit<V>> {
+        let value = (self.query.decode)(Bytes::copy_from_slice(&count.to_be_bytes()))?;
+        let provenance = Provenance::fetched(ticket, None, self.query.tags.to_vec());
+        let entry = Entry { value, life: Life::plain(None), born: ticket.at, revision, provenance };
+        Hit::new(Arc::new(entry), Source::L2, Standing::Valid, ticket.at)
     }
 
     async fn standing(&mut self, entry: &Provenance) -> Option<Standing> {

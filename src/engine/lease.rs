@@ -1,5 +1,5 @@
 //! A load's business with L2, done in the background: keep the lease alive, then write the value
-//! or give the lease up. No request waits for any of it.
+//! or give the lease up.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use super::Engine;
 use crate::clock::Moment;
 use crate::envelope::{self, Header, Revision};
-use crate::key::Digest;
+use crate::key::Address;
 use crate::offload::offload;
 use crate::store::lease::{Lease, Put, Release, Unleased};
 
@@ -18,12 +18,15 @@ const RENEW_EVERY: Duration = Duration::from_millis(500);
 
 /// An entry on its way to L2.
 pub(super) struct Write {
+    pub(super) key: Address,
     pub(super) revision: Revision,
     pub(super) header: Header,
     pub(super) payload: Vec<Bytes>,
     pub(super) expires: Moment,
     pub(super) unleased: Unleased,
     pub(super) _budget: OwnedSemaphorePermit,
+    /// Dropped when the write is over.
+    pub(super) _done: Option<oneshot::Sender<()>>,
 }
 
 enum End {
@@ -36,7 +39,7 @@ enum End {
 pub(super) struct Keeper(oneshot::Sender<End>);
 
 impl Keeper {
-    pub(super) fn new(engine: &Arc<Engine>, key: Digest, lease: Lease) -> Self {
+    pub(super) fn new(engine: &Arc<Engine>, key: Address, lease: Lease) -> Self {
         let (sender, mut end) = oneshot::channel();
         let tasks = &engine.tasks;
         let engine = engine.clone();
@@ -72,8 +75,7 @@ impl Keeper {
 
 impl Write {
     pub(super) async fn send(self, engine: &Engine, lease: Option<Lease>) {
-        let Self { revision, header, payload, expires, unleased, _budget } = self;
-        let key = header.key;
+        let Self { key, revision, header, payload, expires, unleased, _budget, _done } = self;
         let size: usize = payload.iter().map(Bytes::len).sum();
         let Some(Some(value)) = offload(size / 16, move || envelope::seal(revision, &header, &payload)).await else {
             return;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use tokio::sync::oneshot;
 
 use super::Engine;
 use super::entry::{Entry, Payload};
@@ -12,7 +13,7 @@ use super::ledger::{Provenance, Standing, Ticket};
 use super::read::{Attempt, Query, Tiers};
 use crate::clock::Moment;
 use crate::envelope::{Header, Revision};
-use crate::key::{Digest, Key};
+use crate::key::{Address, Key};
 use crate::life::Life;
 use crate::store::lease::{Audience, Release, Unleased};
 use crate::tag::Tag;
@@ -55,7 +56,9 @@ pub(crate) struct Load {
     pub(crate) role: Role,
     engine: Arc<Engine>,
     key: Key,
-    digest: Digest,
+    address: Address,
+    editable: bool,
+    pub(super) l2_failed: bool,
     tiers: Tiers,
     audience: Audience,
     ticket: Ticket,
@@ -85,14 +88,18 @@ impl Engine {
 impl Load {
     pub(super) fn new<V>(attempt: &Attempt<'_, V>, role: Role, lead: Option<Lead>, lease: Option<Keeper>) -> Self {
         let (engine, query) = (attempt.engine, attempt.query);
+        let ticket = engine.ledger.ticket(engine.clock.now());
         Self {
             role,
             engine: engine.clone(),
             key: query.key.clone(),
-            digest: attempt.digest,
+            address: attempt.address,
+            editable: query.home.editable,
+            l2_failed: attempt.l2_failed,
             tiers: query.tiers,
             audience: query.audience,
-            ticket: engine.ledger.ticket(engine.clock.now()),
+            // A value that was set since L2 was found empty outdates this load.
+            ticket: if query.home.editable { ticket.reaching_back_to(&attempt.looked) } else { ticket },
             seen: attempt.seen,
             lead,
             lease,
@@ -100,22 +107,36 @@ impl Load {
     }
 
     /// Puts the result in L1 and hands it to the waiters. L2 gets it in the background.
-    pub(crate) fn commit<V: Payload>(mut self, fill: Fill<V>) -> Arc<Entry<V>> {
+    pub(crate) fn commit<V: Payload>(self, fill: Fill<V>) -> Arc<Entry<V>> {
+        self.commit_with(fill, None)
+    }
+
+    /// The same. The future only reports that the write to L2 is over.
+    pub(crate) fn commit_fully<V: Payload>(self, fill: Fill<V>) -> impl Future<Output = ()> + use<V> {
+        let (done, over) = oneshot::channel();
+        self.commit_with(fill, Some(done));
+        async { drop(over.await) }
+    }
+
+    fn commit_with<V: Payload>(mut self, fill: Fill<V>, done: Option<oneshot::Sender<()>>) -> Arc<Entry<V>> {
         let engine = self.engine.clone();
         let now = engine.clock.now();
         let provenance = Provenance::loaded(&self.ticket, fill.tags);
         let entry =
             Arc::new(Entry { value: fill.value, life: fill.life, born: now, revision: Revision::new(), provenance });
         if engine.uses_l1(self.tiers) && engine.ledger.judge_copy(&entry.provenance, now).is_usable() {
-            engine.l1.insert(&self.key, &entry, now);
+            // L2 may hold a value that the application set, which this must not hide for long.
+            let is_blind = self.editable && self.l2_failed;
+            let stay = if is_blind { entry.life.kept.min(engine.ledger.trust.own_load) } else { entry.life.kept };
+            engine.l1.insert_until(&self.key, &entry, now + stay, now);
         }
         engine.notes.remove(&self.key, self.audience, now);
         if let Some(lead) = self.lead.take() {
             lead.finish(Outcome::Loaded(entry.clone()));
         }
-        match (self.write(&entry, fill.payload), self.lease.take()) {
+        match (self.write(&entry, fill.payload, done), self.lease.take()) {
             (Some(write), Some(lease)) => lease.write(write),
-            (Some(write), None) if !engine.breaker.is_down() => {
+            (Some(write), None) if !self.editable && !engine.breaker.is_down() => {
                 engine.tasks.spawn(async move { write.send(&self.engine, None).await });
             }
             _ => {}
@@ -123,25 +144,32 @@ impl Load {
         entry
     }
 
-    fn write<V: Payload>(&self, entry: &Entry<V>, payload: Vec<Bytes>) -> Option<Write> {
+    fn write<V: Payload>(
+        &self,
+        entry: &Entry<V>,
+        payload: Vec<Bytes>,
+        done: Option<oneshot::Sender<()>>,
+    ) -> Option<Write> {
         let engine = &self.engine;
         if engine.ledger.judge(&entry.provenance) == Standing::Invalid {
             return None;
         }
         let size = u32::try_from(WRITE_OVERHEAD + payload.iter().map(Bytes::len).sum::<usize>()).ok()?;
         let header = Header {
-            key: self.digest,
+            key: self.address.key,
             stamp: entry.provenance.stamp(),
             born: engine.ledger.alignment()?.to_store(entry.born),
             life: entry.life,
             tags: entry.tags().to_vec(),
         };
         Some(Write {
+            key: self.address,
             revision: entry.revision,
             header,
             payload,
             expires: entry.born + entry.life.kept,
-            unleased: Unleased::Replace(self.seen),
+            unleased: if self.editable { Unleased::Discard } else { Unleased::Replace(self.seen) },
+            _done: done,
             _budget: engine.write_budget.clone().try_acquire_many_owned(size).ok()?,
         })
     }

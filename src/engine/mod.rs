@@ -23,6 +23,7 @@ mod refresh;
 #[cfg(test)]
 pub(crate) mod rig;
 mod tail;
+mod write;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -32,7 +33,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub(crate) use self::entry::{Entry, Payload};
+pub(crate) use self::entry::{Entry, Payload, Reach};
 use self::flight::Flights;
 use self::heartbeat::Progress;
 pub use self::invalidate::Invalidation;
@@ -41,8 +42,9 @@ use self::l1::L1;
 use self::ledger::{Ledger, Trust};
 pub(crate) use self::load::{Fill, Load, Role, Start};
 use self::notes::Notes;
-pub(crate) use self::read::{Found, Freshness, Hit, Query, Source, Tiers};
+pub(crate) use self::read::{Found, Freshness, Hit, Home, Query, Source, Tiers};
 use self::refresh::Refreshes;
+pub(crate) use self::write::Terms;
 use crate::clock::Clock;
 use crate::counters::{Count, Counters};
 use crate::reason::Reason;
@@ -50,6 +52,7 @@ use crate::stamp::unique;
 use crate::stats::{GzipStats, InvalidationStats, L1Stats, L2Stats, OriginStats, Stats};
 use crate::store::Store;
 use crate::store::breaker::Breaker;
+pub(crate) use crate::store::edit::{Edit, Edited, Only, Seed};
 pub(crate) use crate::store::lease::Audience;
 use crate::store::log::NodeId;
 use crate::traffic::Traffic;

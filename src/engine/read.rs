@@ -5,15 +5,17 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::Engine;
-use super::entry::{AnyEntry, Entry, Payload};
+use super::entry::{AnyEntry, Entry, Payload, Reach};
 use super::flight::{Aim, Flight, Joined, Lead, Outcome};
 use super::l2::Contest;
 use super::ledger::{Standing, Ticket};
 use super::load::{Load, Role};
+use super::write::unanswered;
 use crate::clock::Moment;
 use crate::counters::Count;
 use crate::envelope::Revision;
-use crate::key::{Digest, Key};
+use crate::key::{Address, Digest, Key};
+use crate::store::StoreError;
 use crate::store::lease::{Audience, Release};
 use crate::tag::Tag;
 
@@ -29,14 +31,29 @@ pub(crate) enum Tiers {
     Latest,
 }
 
+/// Where and how a key is kept in L2.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Home {
+    pub(crate) namespace: Option<Digest>,
+    /// The application may change it in place, and no load may undo that.
+    pub(crate) editable: bool,
+}
+
 pub(crate) struct Query<'a, V> {
     pub(crate) key: &'a Key,
+    pub(crate) home: Home,
     /// The tags that any entry under this key is known to carry.
     pub(crate) tags: &'a [Tag],
     pub(crate) tiers: Tiers,
     pub(crate) audience: Audience,
     /// `None` if the payload is unreadable.
     pub(crate) decode: &'a (dyn Fn(Bytes) -> Option<V> + Sync),
+}
+
+impl<V> Query<'_, V> {
+    pub(super) fn address(&self) -> Address {
+        Address { key: self.key.digest(), namespace: self.home.namespace }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,9 +87,11 @@ pub(crate) enum Found<V> {
 pub(super) struct Attempt<'a, V> {
     pub(super) engine: &'a Arc<Engine>,
     pub(super) query: &'a Query<'a, V>,
-    pub(super) digest: Digest,
+    pub(super) address: Address,
     pub(super) aim: Aim,
     pub(super) arrival: Ticket,
+    /// Taken before the latest look at L2.
+    pub(super) looked: Ticket,
     /// The value in L2 that this read cannot use.
     pub(super) seen: Option<Revision>,
     /// Once L2 has failed this read, it is not asked again.
@@ -96,9 +115,27 @@ impl Engine {
 
     /// What the tiers hold. Never loads, and never waits for a load.
     pub(crate) async fn look<V: Payload>(self: &Arc<Self>, query: &Query<'_, V>) -> Option<Hit<V>> {
-        match Attempt::new(self, query, Aim::Look, None).run().await {
+        match self.glance(query).await {
             Found::Hit(hit) => Some(hit),
             Found::Load(_) => None,
+        }
+    }
+
+    /// The same, or else a load that nobody waits for.
+    pub(crate) async fn glance<V: Payload>(self: &Arc<Self>, query: &Query<'_, V>) -> Found<V> {
+        Attempt::new(self, query, Aim::Look, None).run().await
+    }
+
+    /// The fresh entry in the tiers, or an error if L2 cannot say that there is none.
+    pub(crate) async fn look_surely<V: Payload>(
+        self: &Arc<Self>,
+        query: &Query<'_, V>,
+    ) -> Result<Option<Hit<V>>, StoreError> {
+        match self.glance(query).await {
+            Found::Hit(hit) if hit.freshness != Freshness::Stale => Ok(Some(hit)),
+            Found::Hit(_) if !self.breaker.is_down() => Ok(None),
+            Found::Load(load) if !load.l2_failed => Ok(None),
+            _ => Err(unanswered()),
         }
     }
 
@@ -167,7 +204,7 @@ impl<V: Payload> Hit<V> {
 impl<'a, V: Payload> Attempt<'a, V> {
     pub(super) fn new(engine: &'a Arc<Engine>, query: &'a Query<'a, V>, aim: Aim, seen: Option<Revision>) -> Self {
         let arrival = engine.ledger.ticket(engine.clock.now());
-        Self { engine, query, digest: query.key.digest(), aim, arrival, seen, l2_failed: false }
+        Self { engine, query, address: query.address(), aim, arrival, looked: arrival, seen, l2_failed: false }
     }
 
     /// When this read stops waiting for others: it outlasts one load that hangs, not two.
@@ -197,10 +234,11 @@ impl<'a, V: Payload> Attempt<'a, V> {
             let worth_joining = |began: &Ticket| {
                 now < began.at + engine.settings.max_wait && !engine.ledger.is_doomed(began, self.query.tags)
             };
-            let flight = match engine.flights.join((self.digest, self.aim), engine.ledger.ticket(now), worth_joining) {
-                Joined::Leader(lead) => return self.lead(lead).await,
-                Joined::Waiter(flight) => flight,
-            };
+            let flight =
+                match engine.flights.join((self.address.key, self.aim), engine.ledger.ticket(now), worth_joining) {
+                    Joined::Leader(lead) => return self.lead(lead).await,
+                    Joined::Waiter(flight) => flight,
+                };
             match self.wait(&flight, now).await {
                 Some(Outcome::Loaded(entry)) => match self.accept(entry, Source::Collapsed) {
                     Some(hit) => return Found::Hit(hit),
@@ -213,6 +251,11 @@ impl<'a, V: Payload> Attempt<'a, V> {
                 Some(Outcome::Absent) if !engine.ledger.is_doomed(&flight.began, self.query.tags) => {
                     return self.load(Role::Alone);
                 }
+                Some(Outcome::Unanswered) => {
+                    self.l2_failed = true;
+                    return self.load(Role::Alone);
+                }
+                Some(Outcome::Unshared) => return self.alone().await,
                 Some(Outcome::Released(how)) => {
                     if let Some(role) = self.role_after(how) {
                         return self.load(role);
@@ -250,14 +293,15 @@ impl<'a, V: Payload> Attempt<'a, V> {
         let contest = match hit {
             Some(hit) => Contest::Lost(hit),
             None if self.aim == Aim::Look => {
-                lead.finish(Outcome::Absent);
+                lead.finish(if self.l2_failed { Outcome::Unanswered } else { Outcome::Absent });
                 return self.load(Role::Alone);
             }
             None => self.contend().await,
         };
         match contest {
             Contest::Lost(hit) => {
-                lead.finish(Outcome::Fetched(hit.entry.clone()));
+                let is_shared = hit.entry.value.reach() != Reach::Reader;
+                lead.finish(if is_shared { Outcome::Fetched(hit.entry.clone()) } else { Outcome::Unshared });
                 Found::Hit(hit)
             }
             Contest::Won(lease) => Found::Load(Box::new(Load::new(&self, Role::Leader, Some(lead), lease))),

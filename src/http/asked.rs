@@ -84,6 +84,7 @@ impl Asked {
     pub(super) fn query<'a>(&'a self, tags: &'a [Tag]) -> Query<'a, Stored> {
         Query {
             key: &self.place.key,
+            home: Default::default(),
             tags,
             tiers: self.place.tiers,
             audience: audience(self.facts),

@@ -87,4 +87,6 @@ pub(crate) struct Put {
 pub(crate) enum Unleased {
     /// Writes if the key is empty or still holds this revision.
     Replace(Option<Revision>),
+    /// Nothing: the lease may have been voided by a change in place.
+    Discard,
 }

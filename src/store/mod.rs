@@ -1,6 +1,7 @@
 //! L2: what the engine needs from a shared store, and the two stores that provide it.
 
 pub(crate) mod breaker;
+pub(crate) mod edit;
 pub(crate) mod embedded;
 pub(crate) mod lease;
 pub(crate) mod log;
@@ -11,9 +12,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
+use self::edit::{Edit, Edited};
 use self::lease::{Acquire, Acquired, Lease, Put, Release};
 use self::log::{Append, Cursor, Marks, Page, Pulse};
-use crate::key::Digest;
+use crate::key::{Address, Digest};
 use crate::tag::Tag;
 
 /// Why a call has no answer.
@@ -36,19 +38,25 @@ pub(crate) type Reply<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
 /// bounded time. Any key may vanish at any moment.
 pub(crate) trait Store: Send + Sync + 'static {
     /// The value of an entry. Something of a foreign type reads as empty.
-    fn get<'a>(&'a self, key: &'a Digest) -> Reply<'a, Option<Bytes>>;
+    fn get<'a>(&'a self, key: &'a Address) -> Reply<'a, Option<Bytes>>;
 
     /// Takes an entry's lease, unless there is a new value to read or a load to wait for.
-    fn acquire<'a>(&'a self, key: &'a Digest, request: Acquire) -> Reply<'a, Acquired>;
+    fn acquire<'a>(&'a self, key: &'a Address, request: Acquire) -> Reply<'a, Acquired>;
 
     /// Extends a lease, if it is still held.
-    fn renew<'a>(&'a self, key: &'a Digest, lease: Lease) -> Reply<'a, ()>;
+    fn renew<'a>(&'a self, key: &'a Address, lease: Lease) -> Reply<'a, ()>;
 
     /// Ends a lease without a value, if it is still held.
-    fn release<'a>(&'a self, key: &'a Digest, lease: Lease, how: Release) -> Reply<'a, ()>;
+    fn release<'a>(&'a self, key: &'a Address, lease: Lease, how: Release) -> Reply<'a, ()>;
 
     /// Writes a loaded value if the load still has the right to, and ends its lease.
-    fn put<'a>(&'a self, key: &'a Digest, put: Put) -> Reply<'a, ()>;
+    fn put<'a>(&'a self, key: &'a Address, put: Put) -> Reply<'a, ()>;
+
+    /// Changes a value in place.
+    fn edit<'a>(&'a self, key: &'a Address, edit: Edit) -> Reply<'a, Edited>;
+
+    /// Drops every value and lease of a namespace, in a time that does not depend on their number.
+    fn clear<'a>(&'a self, namespace: &'a Digest) -> Reply<'a, ()>;
 
     /// Adds a record to the log, if there is one to add, and reports the log's state. This is the
     /// call that connects, and only one runs at a time.

@@ -2,6 +2,7 @@
 //! to entries. Neither does any I/O.
 
 mod judge;
+mod written;
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicI64, AtomicU64};
@@ -41,7 +42,7 @@ pub(super) struct Trust {
     /// From a heartbeat that the node has caught up with.
     pub(super) heartbeat: Duration,
     /// From the start of one of its own loads.
-    own_load: Duration,
+    pub(super) own_load: Duration,
 }
 
 impl Trust {

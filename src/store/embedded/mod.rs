@@ -1,5 +1,6 @@
 //! The L2 that needs no server.
 
+mod edit;
 #[cfg(test)]
 pub(crate) mod faults;
 mod log;
@@ -16,11 +17,12 @@ use tokio::sync::Notify;
 
 use self::log::Log;
 use self::values::{Space, Values};
+use super::edit::{Edit, Edited};
 use super::lease::{Acquire, Acquired, Lease, Put, Release};
 use super::log::{Append, Cursor, Marks, Page, Pulse};
 use super::{Reply, Store};
 use crate::clock::{Clock, Moment};
-use crate::key::Digest;
+use crate::key::{Address, Digest};
 use crate::tag::Tag;
 
 /// An L2 in this process's memory, bounded in bytes. A cache without a Redis URL makes its own.
@@ -94,34 +96,47 @@ pub(crate) struct Embedded {
 impl Embedded {
     fn with_values<'a, T>(
         &'a self,
-        key: &'a Digest,
-        action: impl FnOnce(&mut Values, values::Address, Moment) -> T + Send + 'a,
+        key: &'a Address,
+        action: impl FnOnce(&mut Values, values::Place, Moment) -> T + Send + 'a,
     ) -> Reply<'a, T> {
         Box::pin(async move {
-            Ok(action(&mut self.shared.values.lock(), (self.named.space, *key), self.shared.clock.now()))
+            let (mut values, now) = (self.shared.values.lock(), self.shared.clock.now());
+            let at = values.locate(self.named.space, key, now);
+            Ok(action(&mut values, at, now))
         })
     }
 }
 
 impl Store for Embedded {
-    fn get<'a>(&'a self, key: &'a Digest) -> Reply<'a, Option<Bytes>> {
+    fn get<'a>(&'a self, key: &'a Address) -> Reply<'a, Option<Bytes>> {
         self.with_values(key, Values::get)
     }
 
-    fn acquire<'a>(&'a self, key: &'a Digest, request: Acquire) -> Reply<'a, Acquired> {
+    fn acquire<'a>(&'a self, key: &'a Address, request: Acquire) -> Reply<'a, Acquired> {
         self.with_values(key, move |values, at, now| values.acquire(at, request, now))
     }
 
-    fn renew<'a>(&'a self, key: &'a Digest, lease: Lease) -> Reply<'a, ()> {
+    fn renew<'a>(&'a self, key: &'a Address, lease: Lease) -> Reply<'a, ()> {
         self.with_values(key, move |values, at, now| values.renew(at, lease, now))
     }
 
-    fn release<'a>(&'a self, key: &'a Digest, lease: Lease, how: Release) -> Reply<'a, ()> {
+    fn release<'a>(&'a self, key: &'a Address, lease: Lease, how: Release) -> Reply<'a, ()> {
         self.with_values(key, move |values, at, now| values.release(at, lease, how, now))
     }
 
-    fn put<'a>(&'a self, key: &'a Digest, put: Put) -> Reply<'a, ()> {
+    fn put<'a>(&'a self, key: &'a Address, put: Put) -> Reply<'a, ()> {
         self.with_values(key, move |values, at, now| values.put(at, put, now))
+    }
+
+    fn edit<'a>(&'a self, key: &'a Address, edit: Edit) -> Reply<'a, Edited> {
+        Box::pin(async move { self.with_values(key, move |values, at, now| values.edit(at, edit, now)).await? })
+    }
+
+    fn clear<'a>(&'a self, namespace: &'a Digest) -> Reply<'a, ()> {
+        Box::pin(async move {
+            self.shared.values.lock().clear(self.named.space, *namespace);
+            Ok(())
+        })
     }
 
     fn append<'a>(&'a self, append: &'a Append) -> Reply<'a, Pulse> {

@@ -3,6 +3,7 @@
 mod address;
 mod client;
 mod connection;
+mod entry;
 mod line;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod probes;
@@ -24,11 +25,12 @@ use tracing::{Instrument, Span};
 use self::client::Client;
 use self::request::Request;
 use self::script::Script;
+use super::edit::{Edit, Edited};
 use super::lease::{Acquire, Acquired, Holder, LEASE_TTL, Lease, NOTICE_TTL, Put, Release, Unleased};
 use super::log::{Append, Cursor, MAX_MARKS, MAX_RECORDS, Marks, PAGE_RECORDS, Page, Pulse};
 use super::{Reply, Store, StoreError};
 use crate::error::BuildError;
-use crate::key::Digest;
+use crate::key::{Address, Digest};
 use crate::stamp::Epoch;
 use crate::tag::Tag;
 
@@ -49,10 +51,6 @@ impl Redis {
         })
     }
 
-    fn value_key(&self, key: &Digest) -> Bytes {
-        format!("ttc:{}:{{{key}}}", self.name).into()
-    }
-
     fn span(&self, operation: &str) -> Span {
         tracing::debug_span!("cache.redis", cache = self.name, operation)
     }
@@ -71,21 +69,6 @@ impl Redis {
 
     async fn send(&self, command: &'static str, key: Bytes) -> Result<Value, StoreError> {
         self.call(command, &key, Request::new(command, [Value::Bytes(key.clone())])).await
-    }
-
-    /// Runs one of the scripts that start with `entry.lua`.
-    async fn on_entry<const N: usize>(
-        &self,
-        script: &Script,
-        key: &Digest,
-        lease: Option<Lease>,
-        args: [Value; N],
-    ) -> Result<Value, StoreError> {
-        let value_key = self.value_key(key);
-        let lease_key = [&value_key[..], b":lease"].concat().into();
-        let lease = lease.map_or(wire::bytes(b"none"), |lease| wire::encoded(&Holder::Loading(lease)));
-        let args: Vec<_> = [lease].into_iter().chain(args).collect();
-        self.eval(script, &[value_key, lease_key], &args).await
     }
 
     async fn try_append(&self, append: &Append) -> Result<Pulse, StoreError> {
@@ -123,18 +106,11 @@ impl Redis {
 }
 
 impl Store for Redis {
-    fn get<'a>(&'a self, key: &'a Digest) -> Reply<'a, Option<Bytes>> {
-        Box::pin(async move {
-            match self.send("GET", self.value_key(key)).await {
-                Ok(Value::Null) => Ok(None),
-                Ok(value) => Ok(Some(value.into_bytes().unwrap_or_default())),
-                Err(StoreError::Refused(cause)) if cause.starts_with("WRONGTYPE") => Ok(Some(Bytes::new())),
-                Err(error) => Err(error),
-            }
-        })
+    fn get<'a>(&'a self, key: &'a Address) -> Reply<'a, Option<Bytes>> {
+        Box::pin(self.try_get(key))
     }
 
-    fn acquire<'a>(&'a self, key: &'a Digest, request: Acquire) -> Reply<'a, Acquired> {
+    fn acquire<'a>(&'a self, key: &'a Address, request: Acquire) -> Reply<'a, Acquired> {
         Box::pin(async move {
             let args = [wire::millis(LEASE_TTL), wire::revision(request.seen), wire::displace(request.displace)];
             let reply = self.on_entry(&script::ACQUIRE, key, Some(request.lease), args).await?;
@@ -142,13 +118,13 @@ impl Store for Redis {
         })
     }
 
-    fn renew<'a>(&'a self, key: &'a Digest, lease: Lease) -> Reply<'a, ()> {
+    fn renew<'a>(&'a self, key: &'a Address, lease: Lease) -> Reply<'a, ()> {
         Box::pin(
             async move { self.on_entry(&script::RENEW, key, Some(lease), [wire::millis(LEASE_TTL)]).await.map(drop) },
         )
     }
 
-    fn release<'a>(&'a self, key: &'a Digest, lease: Lease, how: Release) -> Reply<'a, ()> {
+    fn release<'a>(&'a self, key: &'a Address, lease: Lease, how: Release) -> Reply<'a, ()> {
         Box::pin(async move {
             let notice =
                 if how == Release::Abandoned { wire::bytes(&[]) } else { wire::encoded(&Holder::Released(how)) };
@@ -159,12 +135,23 @@ impl Store for Redis {
         })
     }
 
-    fn put<'a>(&'a self, key: &'a Digest, put: Put) -> Reply<'a, ()> {
+    fn put<'a>(&'a self, key: &'a Address, put: Put) -> Reply<'a, ()> {
         Box::pin(async move {
-            let Unleased::Replace(seen) = put.unleased;
-            let args = [Value::Bytes(put.value), wire::millis(put.ttl), wire::revision(seen)];
+            let (unleased, seen) = match put.unleased {
+                Unleased::Replace(seen) => (1, seen),
+                Unleased::Discard => (0, None),
+            };
+            let args = [Value::Bytes(put.value), wire::millis(put.ttl), wire::number(unleased), wire::revision(seen)];
             self.on_entry(&script::PUT, key, put.lease, args).await.map(drop)
         })
+    }
+
+    fn edit<'a>(&'a self, key: &'a Address, edit: Edit) -> Reply<'a, Edited> {
+        Box::pin(self.try_edit(key, edit))
+    }
+
+    fn clear<'a>(&'a self, namespace: &'a Digest) -> Reply<'a, ()> {
+        Box::pin(self.try_clear(namespace))
     }
 
     fn append<'a>(&'a self, append: &'a Append) -> Reply<'a, Pulse> {

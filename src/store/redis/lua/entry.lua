@@ -1,17 +1,21 @@
--- The start of every script that works on one entry.
+-- The start of every script that works on one entry. It follows `keys.lua` or `fields.lua`.
 --
--- KEYS: value, lease
 -- ARGV: 1 the caller's lease
-local value, lease, mine = KEYS[1], KEYS[2], ARGV[1]
+local mine = ARGV[1]
 local REVISION_LEN = 10
 
--- Whether the entry has a value other than the revision `seen`. Foreign types count as none.
+-- `nil` if there is no value. A foreign type, or too few bytes, count as none.
+local function revision_of(bytes)
+  return #bytes >= REVISION_LEN and string.sub(bytes, 1, REVISION_LEN) or nil
+end
+
+-- Whether the entry has a value other than the revision `seen`.
 local function has_other_than(seen)
-  local revision = redis.pcall('GETRANGE', value, 0, REVISION_LEN - 1)
-  return type(revision) == 'string' and #revision == REVISION_LEN and revision ~= seen
+  local revision = revision_of(read(value, REVISION_LEN))
+  return revision and revision ~= seen
 end
 
 local function holds_lease()
-  return redis.pcall('GET', lease) == mine
+  return read(lease) == mine
 end
 

@@ -1,0 +1,55 @@
+//! Typed values, on the same engine as the HTTP layer.
+//!
+//! `api` lists the methods, once for [`Cache`](crate::Cache) and its views. Each makes a `Name` in
+//! a `Scope`, which is all that an L1 hit needs. Anything more makes a `Spot` of it, and goes on in
+//! `read`, `write`, `counter` or `job`. `item` is what the engine holds.
+
+mod answer;
+mod api;
+mod codec;
+mod counter;
+mod error;
+mod fetch;
+mod item;
+mod job;
+mod lifetime;
+mod memoize;
+mod read;
+mod records;
+mod scope;
+mod set;
+mod view;
+mod write;
+
+use futures_util::StreamExt;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use self::codec::{Codec, CodecError, GzipBase64, Json};
+pub use self::counter::Incr;
+pub use self::error::{Error, ErrorKind};
+pub use self::fetch::{Fetch, Source};
+pub use self::lifetime::Lifetime;
+pub use self::memoize::Memoized;
+pub use self::records::{List, Record, Records};
+pub use self::scope::ReadMethod;
+pub use self::set::Set;
+pub use self::view::{Namespace, View};
+
+/// The most calls that one batch has in flight.
+const BATCH: usize = 256;
+
+/// A type that can be loaded into the cache and shared from it. Every owned serde type is one.
+///
+/// ```
+/// fn cacheable<T: tower_tiered_cache::Cacheable>() {}
+/// cacheable::<Vec<(String, u64)>>();
+/// ```
+pub trait Cacheable: Serialize + DeserializeOwned + Send + Sync + 'static {}
+
+impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Cacheable for T {}
+
+/// Runs calls side by side, so that those for one shard share a round trip.
+async fn together<F: Future>(calls: Vec<F>) -> Vec<F::Output> {
+    futures_util::stream::iter(calls).buffered(BATCH).collect().await
+}

@@ -1,0 +1,171 @@
+//! `set`, `set_many`, `replace` and `set_if_absent`.
+
+use std::fmt;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use futures_util::future::BoxFuture;
+use serde::Serialize;
+
+use super::item::{Deploy, Encoded, Item};
+use super::scope::{Scope, Spot};
+use super::write::{TRIES, announce, announce_creation, contended};
+use super::{Codec, Error, Lifetime, together};
+use crate::engine::{Edit, Edited, Engine, Only, Terms};
+use crate::envelope::{self, Revision};
+use crate::life::Life;
+use crate::tag::Tag;
+
+/// A write that is waiting for its options. Await it to carry it out.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let cache = tower_tiered_cache::Cache::builder("shop").build()?;
+/// cache.set("price:7", &1250).ttl(Duration::from_secs(300)).tags(["prices"]).update_l1().await?;
+/// # Ok(()) }
+/// ```
+#[must_use = "nothing is written until this is awaited"]
+pub struct Set<O = ()> {
+    engine: Arc<Engine>,
+    values: Result<Vec<(Spot, Encoded)>, Error>,
+    only: Only,
+    lifetime: Lifetime,
+    tags: Vec<Tag>,
+    update_l1: bool,
+    /// Makes the result from whether the write applied.
+    output: fn(bool) -> O,
+}
+
+/// One key's part of a [`Set`].
+struct Write {
+    spot: Spot,
+    tags: Vec<Tag>,
+    life: Life,
+    only: Only,
+    update_l1: bool,
+}
+
+impl<C: Codec> Scope<'_, C> {
+    pub(super) fn set<K: AsRef<str>, T: Serialize, O>(
+        &self,
+        values: impl IntoIterator<Item = (K, T)>,
+        only: Only,
+        output: fn(bool) -> O,
+    ) -> Set<O> {
+        let encode = |(key, value): (K, T)| Ok((self.spot(self.name(key.as_ref()))?, Encoded::of(&value, self.codec)?));
+        Set {
+            engine: self.cache.engine().clone(),
+            values: values.into_iter().map(encode).collect(),
+            only,
+            lifetime: self.cache.shared().ttl.into(),
+            tags: Vec::new(),
+            update_l1: false,
+            output,
+        }
+    }
+}
+
+impl<O> Set<O> {
+    /// The lifetime. By default it is the cache's [`ttl`](crate::CacheBuilder::ttl).
+    pub fn ttl(mut self, lifetime: impl Into<Lifetime>) -> Self {
+        self.lifetime = lifetime.into();
+        self
+    }
+
+    /// Adds tags. A tagged value is an ordinary cache entry: its tags and "all" invalidate it, and
+    /// so does a Redis restart. An untagged one is left alone by every invalidation.
+    pub fn tags(mut self, tags: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.tags.extend(tags.into_iter().map(|tag| Tag::named(tag.as_ref().as_bytes())));
+        self
+    }
+
+    /// Stores the value as the codec made it. By default it is gzipped from 1 KiB up, if that pays.
+    pub fn uncompressed(mut self) -> Self {
+        self.values.iter_mut().flatten().for_each(|(_, encoded)| encoded.compress = false);
+        self
+    }
+
+    /// Puts the value in this node's L1 too. By default the next read does that.
+    pub fn update_l1(mut self) -> Self {
+        self.update_l1 = true;
+        self
+    }
+
+    async fn run(self) -> Result<O, Error> {
+        let Self { engine, values, only, lifetime, tags, update_l1, output } = self;
+        let (life, mut keys, mut writes) = (lifetime.life()?, HashSet::default(), Vec::new());
+        // Of two values for one key, the last counts.
+        for (spot, encoded) in values?.into_iter().rev().filter(|(spot, _)| keys.insert(spot.name.key.digest())) {
+            let tags = spot.tags_with(tags.iter().copied())?;
+            writes.push(Write { spot, tags, life, only, update_l1 }.run(encoded));
+        }
+        let applied = engine.uninterrupted(together(writes)).await?.into_iter().collect::<Result<Vec<_>, _>>()?;
+        match (applied.contains(&true), only) {
+            (false, _) => {}
+            (true, Only::Vacant(_)) => announce_creation(&engine).await?,
+            (true, _) => announce(&engine).await?,
+        }
+        Ok(output(applied.contains(&true)))
+    }
+}
+
+impl Write {
+    async fn run(self, encoded: Encoded) -> Result<bool, Error> {
+        let applied = self.apply(encoded).await;
+        if applied.is_err() && !matches!(self.only, Only::Vacant(_)) {
+            self.spot.disown();
+        }
+        let outcome = applied.as_ref().map_or("failed", |applied| if *applied { "done" } else { "not applied" });
+        self.spot.name.trace("write", outcome);
+        applied
+    }
+
+    async fn apply(&self, encoded: Encoded) -> Result<bool, Error> {
+        let (spot, engine) = (&self.spot, &self.spot.engine);
+        let stamp = Some(engine.stamp().await?).filter(|_| self.tags.len() > spot.tags.len());
+        let payload = encoded.payload(Deploy::ANY, &engine.counters).await;
+        let terms = Terms { life: self.life, tags: self.tags.clone(), stamp };
+        let sealed = engine.seal(&spot.name.key, payload.clone(), terms).await?;
+        let mut only = self.only;
+        for _ in 0..TRIES {
+            let edit = Edit::Set { value: sealed.bytes.clone(), ttl: self.life.span(), only };
+            let found = match engine.edit(&spot.query(), edit).await? {
+                (Edited::Found(found, _), _) => found,
+                (outcome, latest) => {
+                    if let Some(latest) = latest.filter(|_| self.update_l1)
+                        && let Some(item) = Item::open(payload, spot.deploy)
+                    {
+                        engine.keep(&spot.query(), item, sealed, &latest);
+                    }
+                    return Ok(outcome == Edited::Done);
+                }
+            };
+            let revision = Revision::of(&found);
+            // A claim lasts by L2's clock, not by this node's reading of it.
+            let is_there = envelope::is_unstamped(&found) || spot.examine(found).await?.is_some();
+            only = match only {
+                Only::Vacant(_) if !is_there => Only::Vacant(revision),
+                Only::Occupied(_) if is_there => Only::Occupied(revision),
+                _ => return Ok(false),
+            };
+        }
+        Err(contended())
+    }
+}
+
+impl<O: 'static> IntoFuture for Set<O> {
+    type Output = Result<O, Error>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.run())
+    }
+}
+
+impl<O> fmt::Debug for Set<O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Set").field("lifetime", &self.lifetime).finish_non_exhaustive()
+    }
+}

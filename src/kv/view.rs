@@ -1,0 +1,135 @@
+//! Handles that have the typed API with other defaults.
+
+use std::fmt::{self, Display};
+use std::ops::Deref;
+use std::sync::Arc;
+
+use super::scope::{Routes, Scope};
+use super::{Codec, Error, Json, ReadMethod};
+use crate::cache::Cache;
+use crate::engine::Tiers;
+
+/// A [`Cache`] with another codec, or less use of L1. It has the same methods for typed values, and
+/// is as cheap to clone.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let sessions = tower_tiered_cache::Cache::builder("shop").build()?.without_local();
+/// sessions.set("session:1", "ada").await?;
+/// assert!(sessions.has("session:1").await?);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct View<C = Json> {
+    cache: Cache,
+    namespace: Option<Arc<str>>,
+    routes: Routes,
+    codec: C,
+}
+
+/// Keys that no other namespace can reach, and that can be cleared in one step. It has every method
+/// of a [`View`].
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let cache = tower_tiered_cache::Cache::builder("shop").build()?;
+/// cache.namespace(7).set("cart", &["teapot"]).await?;
+/// assert!(!cache.namespace(8).has("cart").await?);
+/// cache.namespace(7).clear().await?;
+/// assert!(!cache.namespace(7).has("cart").await?);
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Namespace<C = Json>(View<C>);
+
+impl Cache {
+    #[inline]
+    pub(crate) fn scope(&self) -> Scope<'_, Json> {
+        Scope { cache: self, namespace: None, routes: [Tiers::Both; 3], codec: &Json }
+    }
+
+    pub(super) fn view(&self) -> View {
+        View { cache: self.clone(), namespace: None, routes: self.scope().routes, codec: Json }
+    }
+
+    /// The keys of one user or tenant, say. `id` may hold any characters.
+    pub fn namespace(&self, id: impl Display) -> Namespace {
+        Namespace(View { namespace: Some(id.to_string().into()), ..self.view() })
+    }
+
+    /// Drops all of this node's L1, responses too. L2 and other nodes keep what they have.
+    pub fn clear_local(&self) {
+        self.engine().clear_local();
+    }
+}
+
+impl<C: Codec> View<C> {
+    #[inline]
+    pub(crate) fn scope(&self) -> Scope<'_, C> {
+        Scope { cache: &self.cache, namespace: self.namespace.as_deref(), routes: self.routes, codec: &self.codec }
+    }
+
+    pub(super) fn view(&self) -> Self {
+        self.clone()
+    }
+
+    /// Drops this node's L1 copies of this namespace, or all of L1 if the view has none.
+    pub fn clear_local(&self) {
+        match self.scope().namespace_id() {
+            Some((_, tag)) => self.cache.engine().evict_local(tag),
+            None => self.cache.clear_local(),
+        }
+    }
+
+    pub(super) fn with_codec<D>(self, codec: D) -> View<D> {
+        View { cache: self.cache, namespace: self.namespace, routes: self.routes, codec }
+    }
+
+    pub(super) fn with_l1_for(self, methods: impl IntoIterator<Item = ReadMethod>) -> Self {
+        let mut routes = [Tiers::L2; 3];
+        methods.into_iter().for_each(|method| routes[method as usize] = Tiers::Both);
+        if self.routes.contains(&Tiers::Latest) { self } else { Self { routes, ..self } }
+    }
+
+    pub(super) fn with_no_l1(self) -> Self {
+        Self { routes: [Tiers::Latest; 3], ..self }
+    }
+}
+
+impl<C: Codec> Namespace<C> {
+    /// Deletes every key of the namespace, on all nodes, along with any load that is under way. The
+    /// cost does not depend on their number. In an outage it fails as
+    /// [`delete`](Cache::delete) does.
+    pub async fn clear(&self) -> Result<(), Error> {
+        self.scope().clear().await
+    }
+
+    /// As [`Cache::codec`].
+    pub fn codec<D: Codec>(&self, codec: D) -> Namespace<D> {
+        Namespace(self.0.codec(codec))
+    }
+
+    /// As [`Cache::l1_methods`].
+    pub fn l1_methods(&self, methods: impl IntoIterator<Item = ReadMethod>) -> Self {
+        Self(self.0.l1_methods(methods))
+    }
+
+    /// As [`Cache::without_local`].
+    pub fn without_local(&self) -> Self {
+        Self(self.0.without_local())
+    }
+}
+
+impl<C> Deref for Namespace<C> {
+    type Target = View<C>;
+
+    fn deref(&self) -> &View<C> {
+        &self.0
+    }
+}
+
+impl<C> fmt::Debug for View<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("View").field("cache", &self.cache).field("namespace", &self.namespace).finish_non_exhaustive()
+    }
+}
