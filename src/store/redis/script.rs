@@ -26,8 +26,8 @@ macro_rules! script {
 macro_rules! entry_script {
     ($name:ident: $file:literal) => {
         pub(super) static $name: LazyLock<EntryScript> = LazyLock::new(|| EntryScript {
-            on_keys: script!($name: "keys", "entry", $file),
-            on_fields: script!($name: "fields", "entry", $file),
+    on_keys: script!($name: "keys", "entry", $file),
+    on_fields: script!($name: "fields", "entry", $file),
         });
     };
 }

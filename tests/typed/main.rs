@@ -1,0 +1,12 @@
+//! Typed values, through the public interface.
+
+mod common;
+mod counters;
+mod fetch;
+mod local;
+mod namespaces;
+mod outage;
+mod records;
+#[path = "../support/mod.rs"]
+mod support;
+mod values;
