@@ -198,7 +198,7 @@ async fn bad_input_changes_nothing(fleet: Fleet) {
     assert_eq!(kind(cache.set("k", &huge).await), ErrorKind::TooLarge);
     assert_eq!(kind(cache.set("k", &1).tags((0..1023).map(|n| n.to_string())).await), ErrorKind::TooLarge);
     assert_eq!(kind(cache.set("k", &HashMap::from([((1, 2), 3)])).await), ErrorKind::Invalid);
-    assert_eq!(kind(cache.set("k", &1).ttl(HOUR * 0).await), ErrorKind::Invalid);
+    assert_eq!(kind(cache.set("k", &1).ttl(std::time::Duration::ZERO).await), ErrorKind::Invalid);
     assert_eq!(kind(cache.set_many([("k", 1), (&long, 1)]).await), ErrorKind::TooLarge);
     assert_eq!(kind(cache.delete_many(["k", &long]).await), ErrorKind::TooLarge);
     assert_eq!(cache.has(&long).await.unwrap_err().to_string(), "1025 bytes in a key is over the limit of 1024");
