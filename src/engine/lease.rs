@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::task::JoinHandle;
 
 use super::Engine;
 use crate::clock::Moment;
@@ -25,8 +26,6 @@ pub(super) struct Write {
     pub(super) expires: Moment,
     pub(super) unleased: Unleased,
     pub(super) _budget: OwnedSemaphorePermit,
-    /// Dropped when the write is over.
-    pub(super) _done: Option<oneshot::Sender<()>>,
 }
 
 enum End {
@@ -36,14 +35,14 @@ enum End {
 }
 
 /// Renews a lease until told how it ends. Dropping it abandons the lease.
-pub(super) struct Keeper(oneshot::Sender<End>);
+pub(super) struct Keeper(oneshot::Sender<End>, JoinHandle<()>);
 
 impl Keeper {
     pub(super) fn new(engine: &Arc<Engine>, key: Address, lease: Lease) -> Self {
         let (sender, mut end) = oneshot::channel();
         let tasks = &engine.tasks;
         let engine = engine.clone();
-        tasks.spawn(async move {
+        let task = tasks.spawn(async move {
             let end = loop {
                 match tokio::time::timeout(RENEW_EVERY, &mut end).await {
                     Ok(end) => break end.unwrap_or(End::Release(Release::Abandoned)),
@@ -57,25 +56,27 @@ impl Keeper {
                 End::Write(write) => write.send(&engine, Some(lease)).await,
             }
         });
-        Self(sender)
+        Self(sender, task)
     }
 
     pub(super) fn forget(self) {
         let _ = self.0.send(End::NeverHeld);
     }
 
-    pub(super) fn release(self, how: Release) {
+    pub(super) fn release(self, how: Release) -> JoinHandle<()> {
         let _ = self.0.send(End::Release(how));
+        self.1
     }
 
-    pub(super) fn write(self, write: Write) {
+    pub(super) fn write(self, write: Write) -> JoinHandle<()> {
         let _ = self.0.send(End::Write(Box::new(write)));
+        self.1
     }
 }
 
 impl Write {
     pub(super) async fn send(self, engine: &Engine, lease: Option<Lease>) {
-        let Self { key, revision, header, payload, expires, unleased, _budget, _done } = self;
+        let Self { key, revision, header, payload, expires, unleased, _budget } = self;
         let size: usize = payload.iter().map(Bytes::len).sum();
         let Some(Some(value)) = offload(size / 16, move || envelope::seal(revision, &header, &payload)).await else {
             return;

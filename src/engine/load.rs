@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tokio::sync::oneshot;
+use futures_util::future::OptionFuture;
+use tokio::task::JoinHandle;
 
 use super::Engine;
 use super::entry::{Entry, Payload};
@@ -108,17 +109,15 @@ impl Load {
 
     /// Puts the result in L1 and hands it to the waiters. L2 gets it in the background.
     pub(crate) fn commit<V: Payload>(self, fill: Fill<V>) -> Arc<Entry<V>> {
-        self.commit_with(fill, None)
+        self.commit_with(fill).0
     }
 
-    /// The same. The future only reports that the write to L2 is over.
-    pub(crate) fn commit_fully<V: Payload>(self, fill: Fill<V>) -> impl Future<Output = ()> + use<V> {
-        let (done, over) = oneshot::channel();
-        self.commit_with(fill, Some(done));
-        async { drop(over.await) }
+    /// The same, for a caller whose next call must find it in L2.
+    pub(crate) async fn commit_fully<V: Payload>(self, fill: Fill<V>) {
+        OptionFuture::from(self.commit_with(fill).1).await;
     }
 
-    fn commit_with<V: Payload>(mut self, fill: Fill<V>, done: Option<oneshot::Sender<()>>) -> Arc<Entry<V>> {
+    fn commit_with<V: Payload>(mut self, fill: Fill<V>) -> (Arc<Entry<V>>, Option<JoinHandle<()>>) {
         let engine = self.engine.clone();
         let now = engine.clock.now();
         let provenance = Provenance::loaded(&self.ticket, fill.tags);
@@ -134,22 +133,17 @@ impl Load {
         if let Some(lead) = self.lead.take() {
             lead.finish(Outcome::Loaded(entry.clone()));
         }
-        match (self.write(&entry, fill.payload, done), self.lease.take()) {
-            (Some(write), Some(lease)) => lease.write(write),
+        let writing = match (self.write(&entry, fill.payload), self.lease.take()) {
+            (Some(write), Some(lease)) => Some(lease.write(write)),
             (Some(write), None) if !self.editable && !engine.breaker.is_down() => {
-                engine.tasks.spawn(async move { write.send(&self.engine, None).await });
+                Some(engine.tasks.spawn(async move { write.send(&self.engine, None).await }))
             }
-            _ => {}
-        }
-        entry
+            _ => None,
+        };
+        (entry, writing)
     }
 
-    fn write<V: Payload>(
-        &self,
-        entry: &Entry<V>,
-        payload: Vec<Bytes>,
-        done: Option<oneshot::Sender<()>>,
-    ) -> Option<Write> {
+    fn write<V: Payload>(&self, entry: &Entry<V>, payload: Vec<Bytes>) -> Option<Write> {
         let engine = &self.engine;
         if engine.ledger.judge(&entry.provenance) == Standing::Invalid {
             return None;
@@ -169,7 +163,6 @@ impl Load {
             payload,
             expires: entry.born + entry.life.kept,
             unleased: if self.editable { Unleased::Discard } else { Unleased::Replace(self.seen) },
-            _done: done,
             _budget: engine.write_budget.clone().try_acquire_many_owned(size).ok()?,
         })
     }
@@ -177,6 +170,11 @@ impl Load {
     /// The origin failed. What is stored stays, and the waiters are released together.
     pub(crate) fn fail(self) {
         self.release(Release::Failed);
+    }
+
+    /// The same, for a caller whose next call must find the lease free.
+    pub(crate) async fn fail_fully(self) {
+        OptionFuture::from(self.release(Release::Failed)).await;
     }
 
     /// The result may not be shared. The waiters are released together, and later readers are told
@@ -190,12 +188,11 @@ impl Load {
         self.release(how);
     }
 
-    fn release(self, how: Release) {
-        if let Some(lease) = self.lease {
-            lease.release(how);
-        }
+    fn release(self, how: Release) -> Option<JoinHandle<()>> {
+        let releasing = self.lease.map(|lease| lease.release(how));
         if let Some(lead) = self.lead {
             lead.finish(Outcome::Released(how));
         }
+        releasing
     }
 }

@@ -209,7 +209,7 @@ impl<A: Answer, C: Codec> Job<A, C> {
         let answer = match call(&self.spot.engine, loading).await {
             Ok(loaded) => A::from_loader(loaded),
             Err(error) => {
-                load.fail();
+                load.fail_fully().await;
                 return self.in_place_of_error(old).ok_or(error);
             }
         };

@@ -144,7 +144,7 @@ impl<R: Record, C: Codec> Records<R, C> {
             let loaded = match job::call(self.view.scope().cache.engine(), loader(wanted)).await {
                 Ok(loaded) => loaded,
                 Err(error) => {
-                    missing.into_iter().for_each(|(_, load)| load.fail());
+                    together(missing.into_iter().map(|(_, load)| load.fail_fully()).collect()).await;
                     return Err(error);
                 }
             };
