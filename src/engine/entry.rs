@@ -11,6 +11,10 @@ use crate::life::Life;
 use crate::stamp::Stamp;
 use crate::tag::Tag;
 
+/// A node that dies between a write in place and its record in the log leaves other nodes' copies
+/// standing. This bounds that for the application's own values, which may have no end.
+const LONGEST_OWN_COPY: Duration = Duration::from_secs(60);
+
 /// A decoded value, ready to serve.
 pub(crate) trait Payload: Send + Sync + 'static {
     /// The bytes that it holds on the heap.
@@ -54,6 +58,12 @@ impl<V: Payload> Entry<V> {
 
     pub(crate) fn stamp(&self) -> Option<Stamp> {
         self.provenance.stamp()
+    }
+
+    /// When a copy that is taken `now` must be read from L2 again.
+    pub(super) fn copy_ends(&self, now: Moment) -> Moment {
+        let end = self.born + self.life.kept;
+        if self.stamp().is_some() { end } else { end.min(now + LONGEST_OWN_COPY) }
     }
 
     pub(super) fn weight(&self) -> usize {

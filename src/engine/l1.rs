@@ -126,7 +126,7 @@ impl L1 {
     }
 
     pub(super) fn insert<V: Payload>(&self, key: &Key, entry: &Arc<Entry<V>>, now: Moment) {
-        self.insert_until(key, entry, entry.born + entry.life.kept, now);
+        self.insert_until(key, entry, entry.copy_ends(now), now);
     }
 
     pub(super) fn insert_until<V: Payload>(&self, key: &Key, entry: &Arc<Entry<V>>, end: Moment, now: Moment) {

@@ -97,3 +97,13 @@ async fn l1_weighs_what_is_decoded_and_not_what_is_compressed() {
     cache.codec(tower_tiered_cache::GzipBase64).get::<serde_json::Value>("text").await.unwrap();
     assert!(cache.local_stats().bytes as usize > 2 * zeros.len() * size_of::<serde_json::Value>());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_value_with_no_end_is_read_from_l2_again_each_minute() {
+    let (cache, origin) = (cache(), Numbers::default());
+    cache.set("k", &7).ttl(tower_tiered_cache::Lifetime::Forever).update_l1().await.unwrap();
+    for source in [Source::L1, Source::L2, Source::L1, Source::L2] {
+        tokio::time::sleep(std::time::Duration::from_secs(40)).await;
+        assert_eq!(origin.fetch(&root(&cache), "k").await, (7, source));
+    }
+}
