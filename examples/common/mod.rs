@@ -9,6 +9,8 @@
 //! | `WORKERS` | 1. Each is a node with its own L1, and they take connections in turn |
 #![allow(dead_code, reason = "each example uses a part of this")]
 
+pub(crate) mod reply;
+
 use std::fmt::Display;
 use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroUsize;

@@ -3,14 +3,8 @@
 use crate::rig::*;
 use crate::support::*;
 
-/// A long timeout, so that a busy machine does not look like an outage.
-fn start(name: &str, redis: Option<&RedisServer>, settings: Fields<'_>) -> Example {
-    let url = redis.map(RedisServer::url).unwrap_or_default();
-    Example::start(name, &[&[("REDIS_URL", &*url), ("REDIS_TIMEOUT_MS", "10000")], settings].concat())
-}
-
 async fn tour(redis: Option<&RedisServer>) {
-    let example = start("multilayer", redis, &[("L1_TTL_MS", "1500"), ("ORIGIN_LATENCY_MS", "0")]);
+    let example = Example::on("multilayer", redis, &[("L1_TTL_MS", "1500"), ("ORIGIN_LATENCY_MS", "0")]);
     let product = async || get("/products/1").to(&example).await;
     let first = product().await;
     assert_eq!((first.label(), &first.json()["id"]), ("MISS", &1.into()));
@@ -69,7 +63,7 @@ async fn proxy_caches_any_upstream() {
     ];
     for (setting, expected) in table {
         let (_server, url) = upstream(&Origin::new()).await;
-        let proxy = start("proxy", None, &[("UPSTREAM_URL", &url), setting]);
+        let proxy = Example::on("proxy", None, &[("UPSTREAM_URL", &url), setting]);
         for (protocol, expected) in PROTOCOLS.into_iter().zip(expected) {
             assert_eq!(
                 see(Target::Socket(proxy.address, protocol), get("/p?q")).await,
@@ -87,7 +81,7 @@ async fn three_hundred_cold_requests_over_three_processes_make_one_call() {
     for (first_client_disconnects, calls) in [(false, 1), (true, 2)] {
         let (redis, origin) = (RedisServer::start(), Origin::new());
         let (_server, url) = upstream(&origin).await;
-        let proxies = [(); 3].map(|()| start("proxy", Some(&redis), &[("UPSTREAM_URL", &url)]));
+        let proxies = [(); 3].map(|()| Example::on("proxy", Some(&redis), &[("UPSTREAM_URL", &url)]));
         origin.hold_next();
         let first = get("/p").spawn(&proxies[0]);
         origin.called(1).await;

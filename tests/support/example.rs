@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::process::{Child, Command, Output, Stdio};
 
-use super::{Protocol, TOKEN, Target, signal};
+use super::{Protocol, RedisServer, TOKEN, Target, signal};
 
 /// Stops when dropped.
 pub struct Example {
@@ -28,6 +28,13 @@ impl Example {
         let address = lines.find_map(|line| line.split_once("listening on http://")?.1.trim().parse().ok());
         std::thread::spawn(move || lines.count());
         Self { address: address.expect("the example ended without listening"), child }
+    }
+
+    /// On `redis` or the embedded L2, with a long timeout, so that a busy machine does not look like
+    /// an outage.
+    pub fn on(name: &str, redis: Option<&RedisServer>, settings: &[(&str, &str)]) -> Self {
+        let url = redis.map(RedisServer::url).unwrap_or_default();
+        Self::start(name, &[&[("REDIS_URL", &*url), ("REDIS_TIMEOUT_MS", "10000")], settings].concat())
     }
 
     /// Runs an example that should refuse to start, and returns what it said.

@@ -2,6 +2,7 @@
 
 mod common;
 mod counters;
+mod examples;
 mod fetch;
 mod local;
 mod namespaces;
