@@ -10,5 +10,7 @@ pages! {
     readme = "README.md",
     invalidation = "docs/invalidation.md",
     policies = "docs/policies.md",
+    records = "docs/records.md",
+    values = "docs/values.md",
     stack = "docs/stack.md",
 }

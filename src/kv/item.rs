@@ -33,7 +33,7 @@ const ABSENT: u8 = 2;
 /// Stands for a cache's version. All versions share a key, so that a write reaches them all, and
 /// each takes what another has loaded for a miss.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Deploy([u8; 8]);
+pub(crate) struct Deploy(pub(super) [u8; 8]);
 
 impl Deploy {
     pub(crate) const ANY: Self = Self([0; 8]);

@@ -10,6 +10,8 @@ mod codec;
 mod counter;
 mod error;
 mod fetch;
+#[cfg(test)]
+mod golden;
 mod item;
 mod job;
 mod lifetime;
