@@ -17,7 +17,7 @@ use crate::engine::rig::Rig;
 use crate::{Consistency, Invalidation, Stale};
 
 const MINUTE: Duration = Duration::from_secs(60);
-const PAGE: Target = Target { item: 1, query: 0, language: 0 };
+const PAGE: Target = Target::Page { item: 1, query: 0, language: 0 };
 
 /// Two connected nodes with the default settings, and an origin that takes 50 ms.
 async fn pair() -> World {
@@ -50,7 +50,7 @@ async fn a_cut_off_read_that_skips_l1_shares_no_older_load() {
     b.wire.suffer(Trouble::Cut, MINUTE);
     let later = async {
         sleep(ms(10)).await;
-        assert_eq!(a.invalidate(Scope::Path(PAGE.item), Strength::Hard).await, Invalidation::Applied);
+        assert_eq!(a.invalidate(Scope::Path(PAGE.item()), Strength::Hard).await, Invalidation::Applied);
         let skipping = || b.read_page(Method::GET, PAGE, Manner::SkippingL1);
         tokio::join!(skipping(), skipping(), skipping())
     };
@@ -84,7 +84,7 @@ async fn clocks_that_are_15_minutes_apart_change_nothing(#[case] filler: usize, 
     assert!(Duration::from_micros(skew) >= 15 * MINUTE);
 
     assert_eq!(get(&a).await, Label::Origin);
-    b.invalidate(Scope::Path(PAGE.item), Strength::Hard).await;
+    b.invalidate(Scope::Path(PAGE.item()), Strength::Hard).await;
     sleep(ms(5)).await;
     assert_eq!([get(&a).await, get(&a).await], [Label::Origin, Label::L1]);
     sleep(MINUTE - ms(100)).await;

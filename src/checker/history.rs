@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::server::Loss;
+
 /// A point in the run. No two are equal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct At {
     pub(super) step: u64,
     pub(super) time: Duration,
@@ -16,22 +18,45 @@ pub(super) struct At {
 /// One life of a node. A restart makes another.
 pub(super) type NodeId = usize;
 
-/// What a read asks for. Item 0 is the parent of the others.
+/// What a read asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Target {
-    pub(super) item: u8,
-    pub(super) query: u8,
-    pub(super) language: u8,
+pub(super) enum Target {
+    /// Item 0 is the parent of the others.
+    Page {
+        item: u8,
+        query: u8,
+        language: u8,
+    },
+    Value {
+        item: u8,
+        in_namespace: bool,
+    },
 }
 
-/// One call to the origin.
+impl Target {
+    pub(super) fn item(self) -> u8 {
+        let (Self::Page { item, .. } | Self::Value { item, .. }) = self;
+        item
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Maker {
+    /// The origin, for this read.
+    Origin(usize),
+    /// A `set`, which is also this invalidation.
+    Set(usize),
+}
+
+/// One call to the origin, or one value that was set.
 #[derive(Clone, Debug)]
 pub(super) struct Load {
     pub(super) target: Target,
-    /// The read whose request the origin received.
-    pub(super) reader: usize,
-    pub(super) began: At,
-    pub(super) ended: Option<At>,
+    pub(super) maker: Maker,
+    /// Invalidations that are called later count: after a load began, or a `set` succeeded.
+    pub(super) dated: Option<At>,
+    /// When its lifetime began, at the latest.
+    pub(super) born: Option<Duration>,
     pub(super) version: u32,
     /// One bit for each.
     pub(super) tags: u8,
@@ -39,12 +64,31 @@ pub(super) struct Load {
     pub(super) may_be_shared: bool,
 }
 
+impl Load {
+    /// Whether G8 protects it.
+    pub(super) fn is_the_applications(&self) -> bool {
+        matches!(self.maker, Maker::Set(_)) && self.tags == 0
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Scope {
     All,
     Tag(u8),
     Path(u8),
-    Url { item: u8, query: u8 },
+    Url {
+        item: u8,
+        query: u8,
+    },
+    /// By a `set` or a `delete`.
+    Key(Target),
+    Namespace,
+}
+
+impl Scope {
+    pub(super) fn is_in_place(self) -> bool {
+        matches!(self, Self::Key(_) | Self::Namespace)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,13 +103,15 @@ pub(super) struct Invalidation {
     pub(super) scopes: Vec<Scope>,
     pub(super) strength: Strength,
     pub(super) called: At,
+    /// When its own node had to know: at the call, or for a change in place at its return.
+    pub(super) local: Option<At>,
     /// When it returned, unless it was pending or was cancelled.
     pub(super) applied: Option<At>,
     /// The same, or when its node first had nothing pending.
     pub(super) delivered: Option<At>,
 }
 
-/// `X-Cache`.
+/// `X-Cache`, or the source of a `fetch`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Label {
     L1,
@@ -73,6 +119,8 @@ pub(super) enum Label {
     Collapsed,
     Stale,
     Origin,
+    /// A `get` does not say.
+    Got,
 }
 
 impl Label {
@@ -83,13 +131,16 @@ impl Label {
             Self::Collapsed => "collapsed",
             Self::Stale => "stale",
             Self::Origin => "misses",
+            Self::Got => "gets",
         }
     }
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Answer {
-    pub(super) load: usize,
+    pub(super) at: At,
+    /// `None` if there is no value.
+    pub(super) load: Option<usize>,
     pub(super) label: Label,
     /// The version in the body, if there is a body.
     pub(super) version: Option<u32>,
@@ -101,7 +152,7 @@ pub(super) struct Read {
     pub(super) target: Target,
     pub(super) skips_l1: bool,
     pub(super) arrived: At,
-    /// `None` if it was cancelled, or its own handler panicked.
+    /// `None` if it was cancelled, if a `get` failed, or if its own load panicked.
     pub(super) answer: Option<Answer>,
 }
 
@@ -110,6 +161,36 @@ pub(super) struct Read {
 pub(super) struct Disturbance {
     pub(super) node: Option<NodeId>,
     pub(super) during: Range<Duration>,
+}
+
+/// L2 lost values.
+#[derive(Clone, Debug)]
+pub(super) struct Mishap {
+    pub(super) loss: Loss,
+    pub(super) at: At,
+    /// The latest snapshot before it.
+    pub(super) saved: At,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Prize {
+    Counter(u8),
+    Claim(u8),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Rank {
+    /// A count, or 1 for a claim that succeeded.
+    Exactly(i64),
+    NotFirst,
+}
+
+/// An `incr` by one, or a `set_if_absent`.
+#[derive(Clone, Debug)]
+pub(super) struct Bid {
+    pub(super) prize: Prize,
+    pub(super) called: At,
+    pub(super) returned: Option<(At, Rank)>,
 }
 
 #[derive(Debug)]
@@ -121,14 +202,28 @@ pub(super) struct History {
     pub(super) invalidations: Vec<Invalidation>,
     pub(super) reads: Vec<Read>,
     pub(super) disturbances: Vec<Disturbance>,
+    pub(super) mishaps: Vec<Mishap>,
+    pub(super) bids: Vec<Bid>,
+    pub(super) saved: At,
     /// The invalidations that are not known to be in the log.
     undelivered: Vec<usize>,
 }
 
 impl History {
     pub(super) fn new() -> Self {
-        let (loads, invalidations, reads, disturbances, undelivered) = Default::default();
-        Self { start: Instant::now(), steps: 0, loads, invalidations, reads, disturbances, undelivered }
+        let (loads, invalidations, reads, disturbances, mishaps, bids, saved, undelivered) = Default::default();
+        Self {
+            start: Instant::now(),
+            steps: 0,
+            loads,
+            invalidations,
+            reads,
+            disturbances,
+            mishaps,
+            bids,
+            saved,
+            undelivered,
+        }
     }
 
     pub(super) fn now(&mut self) -> At {
@@ -142,11 +237,23 @@ impl History {
         self.reads.len() - 1
     }
 
+    pub(super) fn answer(&mut self, read: usize, load: Option<usize>, label: Label, version: Option<u32>) {
+        self.reads[read].answer = Some(Answer { at: self.now(), load, label, version });
+    }
+
     pub(super) fn invalidation(&mut self, node: NodeId, scopes: Vec<Scope>, strength: Strength) -> usize {
         let called = self.now();
-        self.undelivered.push(self.invalidations.len());
-        self.invalidations.push(Invalidation { node, scopes, strength, called, applied: None, delivered: None });
-        self.invalidations.len() - 1
+        let index = self.invalidations.len();
+        let local = (!scopes[0].is_in_place()).then_some(called);
+        self.undelivered.extend(local.map(|_| index));
+        self.invalidations.push(Invalidation { node, scopes, strength, called, local, applied: None, delivered: None });
+        index
+    }
+
+    /// Notes the return of a change in place.
+    pub(super) fn changed(&mut self, index: usize, succeeded: bool) {
+        self.invalidations[index].local = Some(self.now());
+        if succeeded { self.applied(index) } else { self.undelivered.push(index) }
     }
 
     pub(super) fn applied(&mut self, index: usize) {

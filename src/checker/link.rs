@@ -56,17 +56,31 @@ pub(super) struct Wire {
     latency: Duration,
     rng: Mutex<Rng>,
     trouble: Mutex<Option<(Trouble, Instant)>>,
+    /// How often the server has dropped the connection, and how often when the node last connected.
+    resets: AtomicU64,
+    connected: AtomicU64,
     /// How often the node has had to ask L2 for marks.
     pub(super) mark_lookups: AtomicU64,
 }
 
 impl Wire {
     pub(super) fn new(latency: Duration, rng: Rng) -> Arc<Self> {
-        Arc::new(Self { latency, rng: rng.into(), trouble: None.into(), mark_lookups: 0.into() })
+        Arc::new(Self {
+            latency,
+            rng: rng.into(),
+            trouble: None.into(),
+            resets: 0.into(),
+            connected: 0.into(),
+            mark_lookups: 0.into(),
+        })
     }
 
     pub(super) fn suffer(&self, trouble: Trouble, span: Duration) {
         *self.trouble.lock() = Some((trouble, Instant::now() + span));
+    }
+
+    pub(super) fn reset(&self) {
+        self.resets.fetch_add(1, Relaxed);
     }
 
     pub(super) fn heal(&self) {
@@ -96,7 +110,12 @@ impl Wire {
         Ok(())
     }
 
-    async fn round_trip<T>(&self, line: Line, timeout: Duration, call: Reply<'_, T>) -> Result<T, StoreError> {
+    async fn round_trip<T>(
+        &self,
+        line: Line,
+        timeout: Duration,
+        call: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
         let deadline = Instant::now() + timeout;
         self.cross(line, Way::Out, deadline).await?;
         let reply = call.await;
@@ -114,7 +133,12 @@ pub(super) struct Link {
 impl Link {
     /// A store's call does nothing until it is polled, which is when its request has arrived.
     fn carry<'a, T: Send + 'a>(&'a self, call: Reply<'a, T>) -> Reply<'a, T> {
-        Box::pin(self.wire.round_trip(Line::Commands, TIMEOUT, call))
+        Box::pin(self.wire.round_trip(Line::Commands, TIMEOUT, async {
+            if self.wire.connected.load(Relaxed) != self.wire.resets.load(Relaxed) {
+                return Err(StoreError::Unreachable("not connected".into()));
+            }
+            call.await
+        }))
     }
 }
 
@@ -148,7 +172,12 @@ impl Store for Link {
     }
 
     fn append<'a>(&'a self, append: &'a Append) -> Reply<'a, Pulse> {
-        self.carry(self.store.append(append))
+        Box::pin(async move {
+            let resets = self.wire.resets.load(Relaxed);
+            let pulse = self.wire.round_trip(Line::Commands, TIMEOUT, self.store.append(append)).await?;
+            self.wire.connected.store(resets, Relaxed);
+            Ok(pulse)
+        })
     }
 
     fn tail(&self, cursor: Cursor, patience: Duration) -> Reply<'_, Page> {

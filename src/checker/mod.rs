@@ -6,6 +6,7 @@
 //! | `plan` | What a seed decides before the run |
 //! | `world` | The nodes of one run, from the start to the checks at rest |
 //! | `pages`, `origin` | Random HTTP requests and invalidations, and the handler behind the layer |
+//! | `values` | Random calls of the typed API |
 //! | `weather`, `link`, `server` | Faults: when, between a node and L2, and in L2 |
 //! | `history`, `oracle` | What happened, and whether it was allowed |
 //! | `runs` | The tests that run seeds |
@@ -20,5 +21,6 @@ mod pages;
 mod plan;
 mod runs;
 mod server;
+mod values;
 mod weather;
 mod world;

@@ -12,7 +12,7 @@ use http::{HeaderName, Request, Response, StatusCode};
 use parking_lot::Mutex;
 use tower_service::Service;
 
-use super::history::{History, Load, NodeId, Scope, Strength, Target};
+use super::history::{History, Load, Maker, NodeId, Scope, Strength, Target};
 use super::plan::{Plan, Stage, pause, up_to};
 
 pub(super) const TAGS: [&str; 3] = ["red", "green", "blue"];
@@ -47,7 +47,7 @@ pub(super) enum Fate {
 
 pub(super) struct Database {
     pub(super) history: Arc<Mutex<History>>,
-    plan: Plan,
+    pub(super) plan: Plan,
     versions: Mutex<[u32; 256]>,
     rng: Mutex<Rng>,
 }
@@ -79,15 +79,23 @@ impl Database {
 
     /// Reads an item now. The future gives the load's place in the history, when it ends.
     pub(super) fn load(&self, reader: usize, target: Target) -> impl Future<Output = (usize, Load, Fate)> + use<> {
-        let (time, fate) = self.draw(target.item);
-        let version = self.versions.lock()[usize::from(target.item)];
+        let (time, fate) = self.draw(target.item());
+        let version = self.versions.lock()[usize::from(target.item())];
         // They change with the version, so the cache cannot know them before the load has ended.
-        let tags = Rng::with_seed(u64::from(version) << 8 | u64::from(target.item)).u8(..1 << TAGS.len());
+        let tags = Rng::with_seed(u64::from(version) << 8 | u64::from(target.item())).u8(..1 << TAGS.len());
         let history = self.history.clone();
         let index = {
             let mut history = history.lock();
-            let (began, may_be_shared) = (history.now(), fate == Fate::Succeeds);
-            history.loads.push(Load { target, reader, began, ended: None, version, tags, may_be_shared });
+            let (dated, may_be_shared) = (Some(history.now()), fate == Fate::Succeeds);
+            history.loads.push(Load {
+                target,
+                maker: Maker::Origin(reader),
+                dated,
+                born: None,
+                version,
+                tags,
+                may_be_shared,
+            });
             history.loads.len() - 1
         };
         async move {
@@ -96,7 +104,7 @@ impl Database {
                 std::panic::resume_unwind(Box::new(Intended));
             }
             let mut history = history.lock();
-            history.loads[index].ended = Some(history.now());
+            history.loads[index].born = Some(history.now().time);
             (index, history.loads[index].clone(), fate)
         }
     }

@@ -8,7 +8,7 @@ use http::{HeaderMap, Method, Request, request};
 use http_body_util::BodyExt;
 use tower::ServiceExt;
 
-use super::history::{Answer, Label, Scope, Strength, Target};
+use super::history::{Label, Scope, Strength, Target};
 use super::origin::{Errand, TAGS, X_LOAD};
 use super::plan::pick;
 use super::world::{Node, TOKEN};
@@ -27,7 +27,8 @@ fn path(item: u8) -> String {
 
 impl Node {
     pub(super) async fn read_some_page(&self, item: u8, rng: &mut Rng) {
-        let target = Target { item, query: (rng.u8(..8) == 0).into(), language: pick(rng, [0, 0, 0, 0, 0, 0, 1, 2]) };
+        let target =
+            Target::Page { item, query: (rng.u8(..8) == 0).into(), language: pick(rng, [0, 0, 0, 0, 0, 0, 1, 2]) };
         let method = if rng.u8(..16) == 0 { Method::HEAD } else { Method::GET };
         self.read_page(method, target, if rng.u8(..8) == 0 { Manner::SkippingL1 } else { Manner::Plain }).await;
     }
@@ -36,7 +37,7 @@ impl Node {
         let scope = match rng.u8(..12) {
             0..3 => return self.write_page(item).await,
             3 => {
-                self.read_page(Method::GET, Target { item, query: 0, language: 0 }, Manner::Refreshing).await;
+                self.read_page(Method::GET, Target::Page { item, query: 0, language: 0 }, Manner::Refreshing).await;
                 return;
             }
             4 => Scope::All,
@@ -50,7 +51,7 @@ impl Node {
     }
 
     pub(super) async fn read_page(&self, method: Method, target: Target, manner: Manner) -> Label {
-        let Target { item, query, language } = target;
+        let Target::Page { item, query, language } = target else { unreachable!("{target:?} is no page") };
         let mut request = Request::builder().method(method).uri(format!("{}?page={query}", path(item)));
         if language > 0 {
             request = request.header(ACCEPT_LANGUAGE, if language == 1 { "en" } else { "fr" });
@@ -78,7 +79,7 @@ impl Node {
         let load =
             headers.get(X_LOAD).expect("every response comes from the origin").to_str().unwrap().parse().unwrap();
         let version = (!body.is_empty()).then(|| body.parse().unwrap());
-        self.history().reads[reader].answer = Some(Answer { load, label, version });
+        self.history().answer(reader, Some(load), label, version);
         label
     }
 

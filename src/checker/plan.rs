@@ -50,6 +50,8 @@ pub(super) struct Plan {
     pub(super) items: u8,
     /// Of a hundred operations, how many change something.
     pub(super) changes: u8,
+    /// Of a hundred operations, how many use the typed API.
+    pub(super) typed: u8,
     /// The longest pause between a client's operations.
     pub(super) pace: Duration,
     /// Each way, on a clear link.
@@ -80,6 +82,7 @@ impl Plan {
             nodes: rng.usize(2..=4),
             items: pick(rng, [1, 2, 3, 6]),
             changes: pick(rng, [3, 8, 25]),
+            typed: pick(rng, [0, 0, 50, 100, 100]),
             pace: pick(rng, [ms(3), ms(20), ms(100), ms(1200)]),
             latency: pick(rng, [ms(0), ms(1), ms(3)]),
             load_time: pick(rng, [ms(0), ms(5), ms(60)]),
@@ -105,7 +108,8 @@ impl Plan {
         Self {
             stage: Stage::Redis,
             items: 3,
-            changes: 8,
+            changes: 10,
+            typed: 50,
             pace: ms(20),
             latency: ms(0),
             load_time: ms(5),

@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use fastrand::Rng;
 use rstest::rstest;
 
+use super::history::Maker;
 use super::link::Trouble;
 use super::oracle::{Rule, Violation};
 use super::plan::{Plan, Stage, ms};
@@ -22,6 +23,7 @@ use crate::Consistency;
 use crate::engine::rig::Mechanism;
 
 const OPERATIONS: usize = 120;
+const MOST_REPORTED: usize = 5;
 
 fn seeds(default: Range<u64>) -> Range<u64> {
     let Ok(text) = std::env::var("CHECKER_SEEDS") else { return default };
@@ -68,6 +70,8 @@ impl Tally {
         for invalidation in &history.invalidations {
             count(if invalidation.applied.is_some() { "applied" } else { "pending or given up" }, 1);
         }
+        count("counts and claims", history.bids.iter().filter(|bid| bid.returned.is_some()).count());
+        count("sets", history.loads.iter().filter(|load| matches!(load.maker, Maker::Set(_))).count());
         count("mark lookups", world.wires.lock().iter().map(|wire| wire.mark_lookups.load(Relaxed) as usize).sum());
     }
 
@@ -84,16 +88,16 @@ impl Tally {
 
 fn check_all(plans: impl Iterator<Item = Plan>) -> Tally {
     let mut tally = Tally::default();
-    for plan in plans {
-        if let Err(Violation { rule, evidence }) = run(&plan, |world| tally.add(world)) {
-            let Plan { seed, operations, .. } = plan;
-            panic!(
-                "seed {seed} breaks the rule {rule:?}\n{evidence}\n{plan:?}\nTo replay it, run this test with \
-                 CHECKER_SEEDS={seed}..{} CHECKER_OPERATIONS={operations}",
-                seed + 1
-            );
-        }
-    }
+    let failures = plans.filter_map(|plan| {
+        let Violation { rule, evidence } = run(&plan, |world| tally.add(world)).err()?;
+        let (seed, end, operations) = (plan.seed, plan.seed + 1, plan.operations);
+        Some(format!(
+            "seed {seed} breaks the rule {rule:?}\n{evidence}\n{plan:?}\nTo replay it, run this test with \
+             CHECKER_SEEDS={seed}..{end} CHECKER_OPERATIONS={operations}\n\n"
+        ))
+    });
+    let report: String = failures.take(MOST_REPORTED).collect();
+    assert!(report.is_empty(), "{report}");
     println!("0 violations: {:?}", tally.0);
     tally
 }
@@ -105,7 +109,8 @@ fn simulated_histories_keep_the_guarantees(#[case] consistency: Consistency) {
     let seeds = seeds(0..1000);
     let tally = check_all(seeds.clone().map(|seed| Plan::simulated(seed, consistency, operations(OPERATIONS))));
     if seeds.count() >= 100 {
-        tally.expect(&["L1 hits", "L2 hits", "applied"], 20);
+        tally.expect(&["L1 hits", "L2 hits", "gets", "applied"], 20);
+        tally.expect(&["sets", "counts and claims"], 200);
         tally.expect(&["collapsed", "stale", "reads given up", "pending or given up", "mark lookups"], 2000);
     }
 }

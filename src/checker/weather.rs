@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::history::Mishap;
 use super::link::Trouble;
 use super::plan::{Stage, ms, pause, pick, up_to};
 use super::server::Loss;
@@ -57,6 +58,8 @@ pub(super) async fn blow(world: &World, mut rng: Rng) {
         pause(ms(1) + up_to(&mut rng, interval)).await;
         if rng.u8(..4) == 0 {
             world.server.lock().save();
+            let history = &mut *world.history.lock();
+            history.saved = history.now();
         }
         strike(world, *fault, interval, &mut rng);
     }
@@ -77,8 +80,16 @@ fn strike(world: &World, fault: Fault, interval: Duration, rng: &mut Rng) {
         Fault::Outage(kind) => (0..world.plan.nodes).for_each(|slot| trouble(slot, kind, span / 2)),
         Fault::Server(loss) => {
             world.server.lock().lose(loss, rng.usize(..));
+            let history = &mut *world.history.lock();
             if !matches!(loss, Loss::Key | Loss::Damage | Loss::Members | Loss::Rollback) {
-                world.history.lock().disturb(None, Duration::ZERO);
+                history.disturb(None, Duration::ZERO);
+            }
+            if !matches!(loss, Loss::Marks | Loss::Records | Loss::Members) {
+                let mishap = Mishap { loss, at: history.now(), saved: history.saved };
+                history.mishaps.push(mishap);
+            }
+            if loss == Loss::Restart && world.plan.stage == Stage::Simulated {
+                world.wires.lock().iter().for_each(|wire| wire.reset());
             }
         }
         Fault::Crash => {

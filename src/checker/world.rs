@@ -156,10 +156,11 @@ impl World {
 
     async fn operate(&self, node: &Node, rng: &mut Rng) {
         let item = rng.u8(..self.plan.items);
-        if rng.u8(..100) < self.plan.changes {
-            node.change_some_page(item, rng).await;
-        } else {
-            node.read_some_page(item, rng).await;
+        match (rng.u8(..100) < self.plan.typed, rng.u8(..100) < self.plan.changes) {
+            (false, false) => node.read_some_page(item, rng).await,
+            (false, true) => node.change_some_page(item, rng).await,
+            (true, false) => node.read_some_value(item, rng).await,
+            (true, true) => node.change_some_value(item, rng).await,
         }
     }
 
@@ -174,7 +175,7 @@ impl World {
         let mut item = self.plan.items;
         let shares_entries = async || {
             item = item.saturating_add(1);
-            let target = Target { item, query: 0, language: 0 };
+            let target = Target::Page { item, query: 0, language: 0 };
             nodes[0].read_page(Method::GET, target, Manner::Plain).await;
             nodes[1].read_page(Method::GET, target, Manner::Plain).await == Label::L2 && nodes.iter().all(is_back)
         };

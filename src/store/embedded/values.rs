@@ -36,6 +36,7 @@ enum Name {
     Namespace(Space, Digest),
 }
 
+#[cfg_attr(test, derive(Clone))]
 enum Content {
     Value(Bytes),
     Holder(Holder),

@@ -1,9 +1,12 @@
 //! The guarantees, as rules about a history. The numbers are those of `docs/guarantees.md`, and
 //! none is taken from the code under test.
 
+mod stored;
+
+use std::fmt::Debug;
 use std::time::Duration;
 
-use super::history::{Answer, History, Invalidation, Label, Load, Read, Scope, Strength};
+use super::history::{Answer, History, Invalidation, Label, Load, Maker, NodeId, Read, Scope, Strength, Target};
 use super::plan::{Plan, Stage, ms};
 use crate::Consistency;
 
@@ -18,14 +21,18 @@ pub(super) enum Rule {
     Recipient,
     /// G3, G4, G7: a node sees its own invalidations at once.
     OwnNode,
-    /// G4: so does a read that skips L1, once the call has returned.
+    /// G4: so does a read that skips L1, once the log has them.
     SkippingL1,
     /// G4: so does a node in contact, within the time that the record takes to reach it.
     Propagation,
-    /// G4, G5, G7: so does every node, five seconds after the log has it.
+    /// G4, G5, G7: so does every node, five seconds after the log has them.
     CutOff,
     /// So does every node, once a confirmed invalidation has returned.
     Confirmed,
+    /// G8: what the application set stays.
+    Retention,
+    /// G8: counts and claims apply at most once, and stay.
+    Once,
     /// G10.
     Lifetime,
     /// G2, G6, G9: requests end, service comes back, and nothing is left over.
@@ -38,10 +45,20 @@ pub(super) struct Violation {
     pub(super) evidence: String,
 }
 
+fn broken(rule: Rule, evidence: &[&dyn Debug]) -> Result<(), Violation> {
+    Err(Violation { rule, evidence: evidence.iter().map(|item| format!("{item:?}\n")).collect() })
+}
+
 pub(super) fn check(plan: &Plan, history: &History) -> Result<(), Violation> {
     let oracle = Oracle { plan, history };
-    let mut reads = history.reads.iter().enumerate();
-    reads.try_for_each(|(index, read)| read.answer.iter().try_for_each(|answer| oracle.check(index, read, answer)))
+    for (index, read) in history.reads.iter().enumerate() {
+        let Some(answer) = &read.answer else { continue };
+        if let Some(load) = answer.load {
+            oracle.check_read(index, read, answer, &history.loads[load])?;
+        }
+        oracle.check_retention(read, answer)?;
+    }
+    oracle.check_bids()
 }
 
 struct Oracle<'a> {
@@ -50,25 +67,25 @@ struct Oracle<'a> {
 }
 
 impl Oracle<'_> {
-    fn check(&self, index: usize, read: &Read, answer: &Answer) -> Result<(), Violation> {
-        let load = &self.history.loads[answer.load];
-        let broken = |rule, more: &str| Err(Violation { rule, evidence: format!("{read:?}\n{load:?}\n{more}") });
+    fn check_read(&self, index: usize, read: &Read, answer: &Answer, load: &Load) -> Result<(), Violation> {
         let is_whole = answer.version.is_none_or(|version| version == load.version);
-        if load.target != read.target || !is_whole || !(load.may_be_shared || load.reader == index) {
-            return broken(Rule::Recipient, "");
+        if load.target != read.target || !is_whole || !(load.may_be_shared || load.maker == Maker::Origin(index)) {
+            return broken(Rule::Recipient, &[read, load]);
         }
-        if load.ended.is_none_or(|ended| read.arrived.time >= ended.time + self.lifetime(answer.label)) {
-            return broken(Rule::Lifetime, "");
+        if load.born.is_none_or(|born| read.arrived.time >= born + self.lifetime(answer.label)) {
+            return broken(Rule::Lifetime, &[read, load]);
         }
+        let Some(dated) = load.dated else { return Ok(()) };
         let invalidations = &self.history.invalidations;
-        let since_load = &invalidations[invalidations.partition_point(|other| other.called < load.began)..];
+        let since_load = &invalidations[invalidations.partition_point(|other| other.called < dated)..];
         for invalidation in since_load.iter().take_while(|other| other.called < read.arrived) {
             let is_excused = invalidation.strength == Strength::Soft && answer.label == Label::Stale;
             if !is_excused
                 && invalidation.scopes.iter().any(|scope| covers(*scope, load))
+                && self.is_lasting(invalidation, load, answer)
                 && let Some(rule) = self.binding(invalidation, read)
             {
-                return broken(rule, &format!("{invalidation:?}"));
+                return broken(rule, &[read, load, invalidation]);
             }
         }
         Ok(())
@@ -86,10 +103,10 @@ impl Oracle<'_> {
         }
     }
 
-    /// The rule by which `read` must see an invalidation that was called before it arrived.
+    /// The rule by which `read` must see `invalidation`, if there is one.
     fn binding(&self, invalidation: &Invalidation, read: &Read) -> Option<Rule> {
         if invalidation.node == read.node {
-            return Some(Rule::OwnNode);
+            return invalidation.local.filter(|local| *local < read.arrived).map(|_| Rule::OwnNode);
         }
         let has_returned = invalidation.applied.is_some_and(|applied| applied < read.arrived);
         let delivered = invalidation.delivered.filter(|delivered| *delivered < read.arrived)?.time;
@@ -102,26 +119,30 @@ impl Oracle<'_> {
             Some(Rule::CutOff)
         } else {
             // At worst a page is on its way, the node asks again, and the answer comes.
-            (waited > self.plan.latency * 3 && self.was_in_contact(read, delivered)).then_some(Rule::Propagation)
+            (waited > self.plan.latency * 3 && self.was_in_contact(read.node, delivered, read.arrived.time))
+                .then_some(Rule::Propagation)
         }
     }
 
-    fn was_in_contact(&self, read: &Read, since: Duration) -> bool {
+    fn was_in_contact(&self, node: NodeId, from: Duration, to: Duration) -> bool {
         let mut disturbances = self.history.disturbances.iter();
         self.plan.stage == Stage::Simulated
             && !disturbances.any(|disturbance| {
-                disturbance.node.is_none_or(|node| node == read.node)
-                    && disturbance.during.start <= read.arrived.time
-                    && since < disturbance.during.end.saturating_add(RECOVERY)
+                disturbance.node.is_none_or(|disturbed| disturbed == node)
+                    && disturbance.during.start <= to
+                    && from < disturbance.during.end.saturating_add(RECOVERY)
             })
     }
 }
 
 fn covers(scope: Scope, load: &Load) -> bool {
-    match scope {
-        Scope::All => true,
-        Scope::Tag(tag) => load.tags & (1 << tag) != 0,
-        Scope::Path(item) => load.target.item == item,
-        Scope::Url { item, query } => (load.target.item, load.target.query) == (item, query),
+    match (scope, load.target) {
+        (Scope::All, _) => !load.is_the_applications(),
+        (Scope::Tag(tag), _) => load.tags & (1 << tag) != 0,
+        (Scope::Path(path), Target::Page { item, .. }) => path == item,
+        (Scope::Url { .. }, Target::Page { item, query, .. }) => scope == Scope::Url { item, query },
+        (Scope::Key(key), target) => key == target,
+        (Scope::Namespace, Target::Value { in_namespace, .. }) => in_namespace,
+        _ => false,
     }
 }
