@@ -10,11 +10,15 @@ use tokio::time::{advance, sleep};
 
 use super::history::{Label, Scope, Strength, Target};
 use super::link::Trouble;
+use super::oracle::RECOVERY;
 use super::pages::Manner;
 use super::plan::{Plan, ms};
+use super::server::Server;
 use super::world::{Node, World};
 use crate::engine::rig::Rig;
-use crate::{Consistency, Invalidation, Stale};
+use crate::stamp::Stamp;
+use crate::store::log::{Append, Change, NodeId};
+use crate::{Consistency, Invalidation, Purge, Stale};
 
 const MINUTE: Duration = Duration::from_secs(60);
 const PAGE: Target = Target::Page { item: 1, query: 0, language: 0 };
@@ -92,4 +96,36 @@ async fn clocks_that_are_15_minutes_apart_change_nothing(#[case] filler: usize, 
     sleep(ms(100)).await;
     assert_eq!(get(&b).await, Label::Origin);
     world.verdict().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backlog_past_its_bound_becomes_all() {
+    let world = pair().await;
+    let (a, b) = (world.node(0), world.node(1));
+    assert_eq!([get(&b).await, get(&b).await], [Label::Origin, Label::L1]);
+    a.wire.suffer(Trouble::Cut, MINUTE);
+    assert_eq!(a.invalidate(Scope::Path(PAGE.item()), Strength::Hard).await, Invalidation::Pending);
+    let others = (0..65_536).fold(Purge::new(), |purge, number| purge.tag(number.to_string()));
+    assert_eq!(a.cache.invalidate(others).await, Invalidation::Pending);
+    assert_eq!(a.cache.stats().invalidations.pending, 1);
+    a.wire.heal();
+    sleep(RECOVERY).await;
+    assert_eq!(get(&b).await, Label::Origin);
+}
+
+#[rstest]
+#[case::embedded(Plan::simulated(0, Consistency::Prompt, 0))]
+#[ignore = "needs redis-server; tests/run runs it"]
+#[case::redis(Plan::on_redis(0, Consistency::Prompt, 0))]
+#[tokio::test]
+async fn a_log_that_has_gone_back_starts_a_new_epoch(#[case] plan: Plan) {
+    let server = Server::start(&plan);
+    let store = server.connect();
+    let head_for = async |known| {
+        let change = Change { author: NodeId(1), marks: Vec::new(), evictions: Vec::new() };
+        store.append(&Append { change, known, membership: None }).await.unwrap().head
+    };
+    let head = head_for(Stamp::default()).await;
+    assert_eq!(head_for(head).await, head);
+    assert_ne!(head_for(Stamp { position: head.position.next(), ..head }).await.epoch, head.epoch);
 }
