@@ -8,6 +8,7 @@ macro_rules! pages {
 
 pages! {
     readme = "README.md",
+    guarantees = "docs/guarantees.md",
     invalidation = "docs/invalidation.md",
     policies = "docs/policies.md",
     records = "docs/records.md",
