@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::attempt::Attempt;
 use super::entry::{Entry, Payload, Reach};
 use super::lease::Keeper;
 use super::ledger::{Provenance, Standing, Ticket};
 use super::load::Role;
-use super::read::{Attempt, Hit, Source, Tiers};
+use super::read::{Hit, Source, Tiers};
 use crate::counters::Count;
 use crate::envelope::{self, Opened, Revision};
 use crate::life::Life;

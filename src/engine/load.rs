@@ -7,11 +7,12 @@ use futures_util::future::OptionFuture;
 use tokio::task::JoinHandle;
 
 use super::Engine;
+use super::attempt::Attempt;
 use super::entry::{Entry, Payload};
 use super::flight::{Aim, Lead, Outcome};
 use super::lease::{Keeper, Write};
 use super::ledger::{Provenance, Standing, Ticket};
-use super::read::{Attempt, Query, Tiers};
+use super::read::{Query, Tiers};
 use crate::clock::Moment;
 use crate::envelope::{Header, Revision};
 use crate::key::{Address, Key};

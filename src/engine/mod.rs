@@ -7,6 +7,7 @@
 //! [`Engine::peek`] answers from L1 without waiting. [`Engine::read`] goes the rest of the way, and
 //! ends in an entry or in a [`Load`]: the caller's turn to ask the origin.
 
+mod attempt;
 mod backlog;
 mod entry;
 mod flight;

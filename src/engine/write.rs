@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::attempt::Attempt;
 use super::entry::{Entry, Payload};
 use super::flight::Aim;
 use super::ledger::{Provenance, Ticket};
-use super::read::{Attempt, Freshness, Query};
+use super::read::{Freshness, Query};
 use super::{Engine, Invalidation};
 use crate::clock::Moment;
 use crate::envelope::{self, Header, Revision};
