@@ -41,6 +41,20 @@ async fn clearing_drops_every_kind_of_key_on_every_node(fleet: Fleet) {
     assert_eq!(on_b.incr("counter", 1).await, Ok(1));
 }
 
+#[tokio::test]
+#[ignore = "needs redis-server; tests/run runs it"]
+async fn a_namespace_survives_a_move_to_another_shard() {
+    let cluster = Cluster::start();
+    let builder = tower_tiered_cache::Cache::builder("test").redis(cluster.url()).redis_timeout(HOUR);
+    let namespace = node(builder).await.namespace("ada");
+    namespace.incr("k", 1).ttl(HOUR).await.unwrap();
+    let migration = cluster.migrate(&cluster.shards.iter().flat_map(namespace_keys).next().unwrap());
+    migration.move_keys(1);
+    assert_eq!(kind(namespace.incr("k", 1).await), tower_tiered_cache::ErrorKind::Unavailable);
+    migration.finish();
+    assert_eq!(namespace.incr("k", 1).await, Ok(2));
+}
+
 fn namespace_keys(server: &RedisServer) -> Vec<String> {
     let mut keys: Vec<_> = server.cli(&["KEYS", "ttc:test:{???????*"]).lines().map(String::from).collect();
     keys.retain(|key| !key.contains("{test}"));
