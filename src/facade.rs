@@ -12,14 +12,14 @@ pub(crate) fn publish(cache: &str, mut stats: Stats) {
         route.splits = [(OTHER.to_owned(), route.splits.values().sum())].into();
     }
     for Sample { series, suffix, value } in stats.samples(cache) {
-        let name = series.name + suffix;
+        let (name, help) = (series.name + suffix, series.help);
         let labels: Vec<_> = series.labels.into_iter().map(|(label, value)| Label::new(label, value)).collect();
         // The facade's counters are whole numbers, and its histograms take one observation at a time.
         if series.kind == Kind::Gauge || suffix == "_sum" {
-            describe_gauge!(name.clone(), series.help);
+            describe_gauge!(name.clone(), help);
             gauge!(name, labels).set(value);
         } else {
-            describe_counter!(name.clone(), series.help);
+            describe_counter!(name.clone(), help);
             counter!(name, labels).absolute(value as u64);
         }
     }

@@ -28,6 +28,7 @@ mod offload;
 #[cfg(any(test, fuzzing))]
 mod probes;
 mod purge;
+pub mod push;
 mod reason;
 mod stamp;
 mod stats;
@@ -57,6 +58,7 @@ pub use crate::life::Stale;
 pub use crate::probes::probe;
 pub use crate::purge::{ParsePurgeError, Purge};
 pub use crate::stats::{
-    GzipStats, Histogram, InvalidationStats, L1Stats, L2State, L2Stats, OriginStats, RouteStats, Stats,
+    FeedStats, GzipStats, Histogram, InvalidationStats, JobStats, L1Stats, L2State, L2Stats, OriginStats, RouteStats,
+    Stats,
 };
 pub use crate::store::embedded::EmbeddedStore;

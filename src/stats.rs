@@ -37,6 +37,10 @@ figures! {
         pub invalidations: InvalidationStats,
         /// Compression of stored payloads.
         pub gzip: GzipStats,
+        /// Change feeds.
+        pub feeds: FeedStats,
+        /// Background jobs.
+        pub jobs: JobStats,
         /// HTTP requests by route template. `(unmatched)` has those that no axum router had matched
         /// when the layer saw them, and `(other)` the templates after the first 256.
         pub routes: BTreeMap<String, RouteStats> => by("route"),
@@ -107,6 +111,40 @@ figures! {
         pub bytes_before: u64,
         /// The size of those payloads after compression.
         pub bytes_after: u64,
+    }
+
+    /// The `feeds` part of [`Stats`], summed over this node's feeds.
+    #[derive(Clone, Copy, Debug, Serialize)]
+    #[non_exhaustive]
+    pub struct FeedStats {
+        /// Changes carried out or found done. Of several in a row to one key, only the last counts.
+        pub applied: u64,
+        /// Changes that were skipped as malformed.
+        pub malformed: u64,
+        /// Pushed values that L2 had no room for.
+        pub refused: u64,
+        /// Readings of a topic from its beginning.
+        pub replays: u64,
+        /// Records not yet read, and changes not yet written.
+        pub lag: u64 => gauge,
+    }
+
+    /// The `jobs` part of [`Stats`].
+    #[derive(Clone, Copy, Debug, Serialize)]
+    #[non_exhaustive]
+    pub struct JobStats {
+        /// Jobs that this node queued.
+        pub pushed: u64,
+        /// Jobs that its workers finished.
+        pub succeeded: u64,
+        /// Failed tries that another will follow.
+        pub retried: u64,
+        /// Jobs dead-lettered after their last try.
+        pub dead: u64,
+        /// Jobs dead-lettered as malformed.
+        pub malformed: u64,
+        /// Refreshes whose page was gone.
+        pub gone: u64,
     }
 
     /// One route's part of [`Stats`].

@@ -59,6 +59,18 @@ pub(crate) struct Example {
 impl Example {
     /// Serves an `app` for each worker until Ctrl-C.
     pub(crate) async fn run(self, configure: impl Fn(CacheBuilder) -> CacheBuilder, app: impl Fn(Node) -> Router) {
+        self.run_with(configure, app, async || (), async |()| ()).await;
+    }
+
+    /// The same with work in the background. `started` runs once the apps are made, and `finish` gets
+    /// its result after the last request.
+    pub(crate) async fn run_with<T>(
+        self,
+        configure: impl Fn(CacheBuilder) -> CacheBuilder,
+        app: impl Fn(Node) -> Router,
+        started: impl AsyncFnOnce() -> T,
+        finish: impl AsyncFnOnce(T),
+    ) {
         let token = setting("CACHE_TOKEN").unwrap_or_else(|| format!("{:016x}", RandomState::new().hash_one(())));
         let builder = Cache::builder(self.name).token(&token).redis_timeout(millis("REDIS_TIMEOUT_MS", 100));
         let builder = configure(match setting::<String>("REDIS_URL") {
@@ -70,6 +82,7 @@ impl Example {
             (0..workers).map(|_| builder.clone().build().unwrap_or_else(|cause| fail(cause))).collect();
         let apps: Vec<_> =
             caches.iter().enumerate().map(|(worker, cache)| app(Node { cache: cache.clone(), worker })).collect();
+        let background = started().await;
 
         let port = setting("PORT").unwrap_or(self.port);
         let listener = TcpListener::bind(("127.0.0.1", port)).await;
@@ -81,6 +94,7 @@ impl Example {
         };
         // In this order, so that Ctrl-C is caught by the time that the address is printed.
         tokio::join!(biased; serve(listener, &apps), async { banner() });
+        finish(background).await;
         for cache in caches {
             cache.shutdown().await;
         }

@@ -50,7 +50,7 @@ use crate::clock::Clock;
 use crate::counters::{Count, Counters};
 use crate::reason::Reason;
 use crate::stamp::unique;
-use crate::stats::{GzipStats, InvalidationStats, L1Stats, L2Stats, OriginStats, Stats};
+use crate::stats::{FeedStats, GzipStats, InvalidationStats, JobStats, L1Stats, L2Stats, OriginStats, Stats};
 use crate::store::Store;
 use crate::store::breaker::Breaker;
 pub(crate) use crate::store::edit::{Edit, Edited, Only, Seed};
@@ -181,6 +181,21 @@ impl Engine {
                 sent: total(Count::InvalidationSent),
                 received: total(Count::InvalidationReceived),
                 pending: self.ledger.unsent() as u64,
+            },
+            feeds: FeedStats {
+                applied: total(Count::FeedApplied),
+                malformed: total(Count::FeedMalformed),
+                refused: total(Count::FeedRefused),
+                replays: total(Count::FeedReplay),
+                lag: total(Count::FeedLagGained).saturating_sub(total(Count::FeedLagShed)),
+            },
+            jobs: JobStats {
+                pushed: total(Count::JobPushed),
+                succeeded: total(Count::JobSucceeded),
+                retried: total(Count::JobRetried),
+                dead: total(Count::JobDead),
+                malformed: total(Count::JobMalformed),
+                gone: total(Count::JobGone),
             },
             gzip: GzipStats { bytes_before: total(Count::BeforeGzip), bytes_after: total(Count::AfterGzip) },
             routes: self.traffic.by_route(),

@@ -28,6 +28,7 @@ mod layer;
 mod nesting;
 mod orders;
 mod origin;
+pub(crate) mod own;
 mod parts;
 mod policy;
 #[cfg(any(test, fuzzing))]

@@ -69,6 +69,11 @@ pub(crate) fn take_over(request: &http::Extensions) {
 }
 
 impl Link {
+    /// Sets the mode of a request that no layer has seen yet.
+    pub(super) fn outermost(mode: Mode) -> Self {
+        Self(Arc::new(Shared { nesting: Nesting { depth: 0, mode }, cache: 0, inner: OnceLock::new() }))
+    }
+
     /// `None` unless the request has reached a layer inside.
     pub(super) fn inner(&self) -> Option<Inner> {
         self.0.inner.get().copied()

@@ -11,6 +11,8 @@ use crate::engine::Invalidation;
 use crate::list;
 use crate::purge::Purge;
 
+pub(super) const X_CACHE_INVALIDATION: HeaderName = HeaderName::from_static("x-cache-invalidation");
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Bypass {
     #[default]
@@ -181,7 +183,6 @@ fn salvage(text: &str, path: &str) -> Purge {
 /// Tells the client when an invalidation that it caused has reached only this node.
 pub(super) fn report(invalidation: Invalidation, headers: &mut HeaderMap) {
     if invalidation == Invalidation::Pending {
-        let _ =
-            headers.try_insert(HeaderName::from_static("x-cache-invalidation"), HeaderValue::from_static("pending"));
+        let _ = headers.try_insert(X_CACHE_INVALIDATION, HeaderValue::from_static("pending"));
     }
 }

@@ -1,0 +1,14 @@
+//! Two ways to have a value in the cache before its first reader asks.
+//!
+//! | | With no broker | With one |
+//! |---|---|---|
+//! | [`Jobs`]: named tasks, and rebuilding pages | An in-process queue | RabbitMQ (feature `amqp`) |
+//!
+//! `docs/push.md` is the guide.
+
+mod error;
+mod health;
+mod jobs;
+
+pub use self::error::PushError;
+pub use self::jobs::{DeadJob, Jobs, Refresher, Worker, WorkerBuilder};
