@@ -21,9 +21,18 @@ impl Revision {
     pub(crate) const LEN: usize = 10;
 
     pub(crate) fn new() -> Self {
+        Self::with(unique().to_le_bytes())
+    }
+
+    /// For a value that several nodes write alike: the same `parts` give the same revision.
+    pub(crate) fn derived(parts: &[&[u8]]) -> Self {
+        Self::with(Digest::of(&parts.concat()).prefix())
+    }
+
+    fn with(name: [u8; 8]) -> Self {
         let mut bytes = [MAGIC; Self::LEN];
         bytes[1] = VERSION;
-        bytes[2..].copy_from_slice(&unique().to_le_bytes());
+        bytes[2..].copy_from_slice(&name);
         Self(bytes)
     }
 

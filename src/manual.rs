@@ -7,6 +7,7 @@ macro_rules! pages {
 }
 
 pages! {
+    push = "docs/push.md",
     readme = "README.md",
     guarantees = "docs/guarantees.md",
     invalidation = "docs/invalidation.md",

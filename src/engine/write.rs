@@ -71,7 +71,17 @@ impl Engine {
 
     /// Call [`Engine::stamp`] first, which makes contact with the store's clock.
     pub(crate) async fn seal(&self, key: &Key, payload: Bytes, terms: Terms) -> Result<Sealed, StoreError> {
-        let (born, revision) = (self.clock.now(), Revision::new());
+        self.seal_as(Revision::new(), key, payload, terms).await
+    }
+
+    pub(crate) async fn seal_as(
+        &self,
+        revision: Revision,
+        key: &Key,
+        payload: Bytes,
+        terms: Terms,
+    ) -> Result<Sealed, StoreError> {
+        let born = self.clock.now();
         let header = Header {
             key: key.digest(),
             stamp: terms.stamp,
@@ -158,6 +168,18 @@ impl Engine {
     pub(crate) fn clear_local(&self) {
         self.evict_local(Tag::ALL);
         self.l1.clear();
+    }
+
+    /// The epoch of the log, as far as this node knows.
+    #[cfg(feature = "kafka")]
+    pub(crate) fn epoch(&self) -> crate::stamp::Epoch {
+        self.ledger.place().0.epoch
+    }
+
+    /// Drops every node's L1 copies with `tag`.
+    #[cfg(feature = "kafka")]
+    pub(crate) fn outdate(&self, tag: Tag) {
+        self.evict_everywhere(&[tag], &self.ledger.ticket(self.clock.now()));
     }
 
     fn evict_everywhere(&self, tags: &[Tag], began: &Ticket) -> Option<Latest> {

@@ -24,7 +24,7 @@ use crate::key::Digest;
 use crate::offload::offload;
 
 /// The most bytes in an encoded value.
-const MAX_VALUE: usize = 8 << 20;
+pub(super) const MAX_VALUE: usize = 8 << 20;
 
 const PLAIN: u8 = 0;
 const GZIPPED: u8 = 1;

@@ -16,6 +16,7 @@ mod item;
 mod job;
 mod lifetime;
 mod memoize;
+pub(crate) mod pushed;
 mod read;
 mod records;
 mod scope;

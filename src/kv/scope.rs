@@ -14,7 +14,7 @@ use crate::engine::{Audience, Engine, Entry, Freshness, Home, Query, Source, Tie
 use crate::key::{Digest, Key};
 use crate::tag::{MAX_TAGS, Tag};
 
-const MAX_KEY: usize = 1024;
+pub(super) const MAX_KEY: usize = 1024;
 
 /// The reads that L1 can serve. See [`Cache::l1_methods`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

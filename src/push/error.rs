@@ -1,5 +1,7 @@
 //! The error of feeds and jobs.
 
+use crate::store::StoreError;
+
 /// Why a job was not queued, or why a feed or a worker is not ready. The text never holds a
 /// password.
 ///
@@ -31,4 +33,17 @@ pub enum PushError {
     /// The feed or the worker has ended.
     #[error("the feed or the worker has stopped")]
     Stopped,
+}
+
+impl PushError {
+    pub(super) fn from_l2(error: StoreError) -> Self {
+        match error {
+            StoreError::Unreachable(_) | StoreError::Partial(_) => Self::l2_is_down(),
+            StoreError::Refused(cause) => Self::Refused(format!("L2 refused a write: {cause}")),
+        }
+    }
+
+    pub(super) fn l2_is_down() -> Self {
+        Self::Unreachable("L2 is not answering".into())
+    }
 }

@@ -38,6 +38,11 @@ impl Health {
         }
     }
 
+    /// Takes back an error, without saying that the task has caught up.
+    pub(super) fn recovered(&self) {
+        self.verdict.send_if_modified(|verdict| verdict.take_if(|verdict| verdict.is_err()).is_some());
+    }
+
     pub(super) fn set(&self, verdict: Verdict) -> bool {
         self.verdict.send_if_modified(|current| std::mem::replace(current, verdict) != *current)
     }

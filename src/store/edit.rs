@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::order::{Follow, Followed};
 use crate::envelope::Revision;
 
 /// A lifetime of `None` has no end.
@@ -28,6 +29,8 @@ pub(crate) enum Edit {
     Expire {
         ttl: Option<Duration>,
     },
+    /// Sets or deletes, in the order of a log.
+    Follow(Follow),
     /// Changes nothing.
     Inspect,
 }
@@ -60,6 +63,8 @@ pub(crate) enum Edited {
     Counted(i64),
     /// It would have overflowed, and nothing changed.
     Overflow,
+    /// An [`Edit::Follow`] replaced no value. Its caller decides whom to tell.
+    Followed(Followed),
     /// Nothing changed, and there is no value.
     Empty,
     /// Nothing changed. This is the value and the time that it has left.

@@ -5,6 +5,7 @@ pub(crate) mod edit;
 pub(crate) mod embedded;
 pub(crate) mod lease;
 pub(crate) mod log;
+pub(crate) mod order;
 pub(crate) mod redis;
 
 use std::time::Duration;

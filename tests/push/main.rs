@@ -4,8 +4,13 @@
 mod amqp;
 mod examples;
 mod jobs;
+#[cfg(feature = "kafka")]
+mod kafka;
 #[cfg(feature = "amqp")]
 mod rabbitmq;
 mod refresh;
+mod stream;
 #[path = "../support/mod.rs"]
 mod support;
+#[cfg(feature = "kafka")]
+mod topic;

@@ -11,7 +11,7 @@ use crate::store::StoreError;
 use crate::store::edit::{Edit, Edited, Only};
 use crate::tally;
 
-const NEVER: Moment = Moment(i64::MAX);
+pub(super) const NEVER: Moment = Moment(i64::MAX);
 
 impl Values {
     pub(super) fn edit(&mut self, at: Place, edit: Edit, now: Moment) -> Result<Edited, StoreError> {
@@ -28,6 +28,7 @@ impl Values {
             Only::Unchanged(judged) => revision == Some(judged),
         };
         let (value, expires, outcome) = match edit {
+            Edit::Follow(follow) => return self.follow(at, follow, now),
             Edit::Delete => (None, now, Edited::Done),
             Edit::Set { value, ttl, only } if applies(only) => (Some(value), end(ttl), Edited::Done),
             Edit::Expire { ttl } if count.is_some() => (Some(current), end(ttl), Edited::Done),

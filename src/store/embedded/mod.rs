@@ -3,6 +3,7 @@
 mod edit;
 #[cfg(test)]
 pub(crate) mod faults;
+mod follow;
 mod log;
 mod values;
 

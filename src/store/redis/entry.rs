@@ -16,7 +16,7 @@ use crate::tally;
 
 impl Redis {
     /// Keys with one `slot` are on one shard.
-    fn key(&self, slot: &Digest, suffix: &str) -> Bytes {
+    pub(super) fn key(&self, slot: &Digest, suffix: &str) -> Bytes {
         format!("ttc:{}:{{{slot}}}{suffix}", self.name).into()
     }
 
@@ -70,6 +70,7 @@ impl Redis {
                 };
                 (head("set", ttl, known), vec![Value::Bytes(value), only.into()])
             }
+            Edit::Follow(follow) => return self.try_follow(&at.key, follow).await,
             Edit::Delete => (head("delete", None, None), vec![]),
             Edit::Add { amount, ttl, seed } => {
                 let (known, base) = seed.map_or((None, None), |Seed { revision, count }| (Some(revision), count));

@@ -4,6 +4,7 @@ mod address;
 mod client;
 mod connection;
 mod entry;
+mod follow;
 mod line;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod probes;
@@ -16,6 +17,7 @@ mod shards;
 mod tls;
 mod wire;
 
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -39,6 +41,8 @@ pub(crate) struct Redis {
     name: String,
     /// The marks, the stream and the members, in one hash slot.
     log: [Bytes; 3],
+    /// Whether Redis has refused a script that names both an entry and the log.
+    is_sharded: AtomicBool,
 }
 
 impl Redis {
@@ -48,6 +52,7 @@ impl Redis {
             client: Client::new(address::parse(url)?, timeout),
             name: name.to_owned(),
             log: ["marks", "log", "members"].map(|part| format!("ttc:{name}:{{{name}}}:{part}").into()),
+            is_sharded: false.into(),
         })
     }
 

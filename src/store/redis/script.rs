@@ -35,6 +35,7 @@ macro_rules! entry_script {
 pub(super) static APPEND: LazyLock<Script> = LazyLock::new(|| script!(APPEND: "append"));
 pub(super) static MARKS: LazyLock<Script> = LazyLock::new(|| script!(MARKS: "marks"));
 pub(super) static CLEAR: LazyLock<Script> = LazyLock::new(|| script!(CLEAR: "clear"));
+pub(super) static FOLLOW: LazyLock<Script> = LazyLock::new(|| script!(FOLLOW: "keys", "follow"));
 entry_script!(ACQUIRE: "acquire");
 entry_script!(RENEW: "renew");
 entry_script!(RELEASE: "release");

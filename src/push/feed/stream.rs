@@ -1,0 +1,77 @@
+//! A feed from any `Stream`.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, StreamExt};
+use tokio::task::unconstrained;
+
+use super::change::{Action, Change};
+use super::writer::{Lag, RETRY, Write, write_all};
+use crate::cache::Cache;
+use crate::counters::Count;
+use crate::engine::Invalidation;
+use crate::push::PushError;
+use crate::push::health::Health;
+use crate::tag::Tag;
+
+const BATCH: usize = 1024;
+
+pub(super) async fn apply(cache: Cache, changes: BoxStream<'static, Change>, health: Health) {
+    let (mut batches, mut lag, mut position) = (changes.ready_chunks(BATCH).fuse(), Lag::new(&cache), 0u64);
+    let counters = &cache.engine().counters;
+    while !health.stop.is_cancelled() {
+        // Unconstrained, or a channel could seem empty because the task has had its share of time.
+        let changes = match unconstrained(batches.next()).now_or_never().flatten() {
+            Some(changes) => changes,
+            None => {
+                health.working();
+                let Some(Some(changes)) = health.stop.run_until_cancelled(batches.next()).await else { return };
+                changes
+            }
+        };
+        let mut batch = Batch::default();
+        for change in changes {
+            position += 1;
+            match change.checked(position).0 {
+                Action::Write(key, json) => _ = batch.writes.insert(key, json),
+                Action::Invalidate(purge) => batch.marks.extend(purge.marks()),
+                Action::Malformed(_) => counters.count(Count::FeedMalformed),
+            }
+        }
+        lag.set(batch.writes.len() + batch.marks.len());
+        while let Err(error) = batch.apply(&cache).await {
+            health.failing("the feed cannot write", error);
+            if health.stop.run_until_cancelled(tokio::time::sleep(RETRY)).await.is_none() {
+                return tracing::warn!(changes = batch.writes.len(), "the feed stops with changes that L2 lacks");
+            }
+        }
+        health.recovered();
+        lag.set(0);
+        tokio::task::yield_now().await;
+    }
+}
+
+#[derive(Default)]
+struct Batch {
+    /// The last change of each key.
+    writes: HashMap<String, Option<Bytes>>,
+    marks: Vec<Tag>,
+}
+
+impl Batch {
+    /// Can be repeated.
+    async fn apply(&self, cache: &Cache) -> Result<(), PushError> {
+        let writes: Vec<_> =
+            self.writes.iter().map(|(key, json)| Write { key, json: json.as_ref(), turn: None }).collect();
+        let written = write_all(cache, &writes).await;
+        let invalidation = cache.engine().invalidate(&self.marks).await;
+        written.into_iter().try_for_each(|written| written.map(drop))?;
+        if invalidation == Invalidation::Pending {
+            return Err(PushError::l2_is_down());
+        }
+        cache.engine().counters.add(Count::FeedApplied, writes.len() + self.marks.len());
+        Ok(())
+    }
+}
