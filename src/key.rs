@@ -13,6 +13,12 @@ use smallvec::SmallVec;
 pub(crate) struct Key(SmallVec<[u8; 240]>);
 
 impl Key {
+    /// The key whose bytes are those of `pieces`, each a run of whole fields.
+    #[cfg(feature = "axum")]
+    pub(crate) fn join(pieces: &[&[u8]]) -> Self {
+        Self(pieces.concat().into())
+    }
+
     /// Appends one field.
     #[inline]
     pub(crate) fn push(&mut self, field: &[u8]) {

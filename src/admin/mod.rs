@@ -1,9 +1,12 @@
 //! Routes for operators.
 
+mod actions;
+mod advice;
+mod dashboard;
 mod prometheus;
 
 use axum::extract::{Request, State};
-use axum::middleware::{Next, from_fn};
+use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
@@ -15,6 +18,7 @@ use self::prometheus::Exposition;
 use crate::cache::Cache;
 use crate::figures::Figure;
 use crate::http::take_over;
+use crate::stamp::unique;
 use crate::stats::{L2State, Stats};
 
 impl Cache {
@@ -22,9 +26,13 @@ impl Cache {
     ///
     /// | Route | Answer |
     /// |---|---|
+    /// | `GET /` | A dashboard |
     /// | `GET /stats` | [`Cache::stats`] as JSON |
     /// | `GET /metrics` | The same for Prometheus |
     /// | `GET /health` | Always 200, with the state of L2 |
+    /// | `POST /invalidate` | With the [token](crate::CacheBuilder::token): invalidates a path, a tag or all |
+    /// | `POST /inspect` | With the token: describes a URL's entries |
+    /// | `GET /hottest` | With the token: the URLs asked for most |
     ///
     /// A [`CacheLayer`](crate::CacheLayer) around it leaves it alone.
     ///
@@ -38,17 +46,21 @@ impl Cache {
     /// ```
     pub fn admin_router<S: Clone + Send + Sync + 'static>(&self) -> Router<S> {
         Router::new()
+            .route("/", get(dashboard::page))
             .route("/stats", get(async |State(cache): State<Cache>| Json(cache.stats())))
             .route("/metrics", get(metrics))
             .route("/health", get(health))
-            .route_layer(from_fn(keep_from_caches))
+            .merge(actions::router(self))
+            .route_layer(from_fn_with_state(HeaderValue::from(unique()), finish))
             .with_state(self.clone())
     }
 }
 
-async fn keep_from_caches(request: Request, next: Next) -> Response {
+/// Keeps the response out of every cache. `node` lets the dashboard tell nodes behind one address apart.
+async fn finish(State(node): State<HeaderValue>, request: Request, next: Next) -> Response {
     take_over(request.extensions());
     let mut response = next.run(request).await;
+    response.headers_mut().insert("x-cache-node", node);
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response

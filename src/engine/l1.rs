@@ -173,6 +173,12 @@ impl L1 {
         self.policy.invalidate_all();
     }
 
+    /// Shows `visit` every entry whose time in L1 is not over. moka hears of none.
+    #[cfg(feature = "axum")]
+    pub(super) fn scan(&self, now: Moment, mut visit: impl FnMut(&Arc<[u8]>, &AnyEntry)) {
+        self.index.pin().iter().filter(|(_, slot)| now < slot.until).for_each(|(key, slot)| visit(key, &slot.entry));
+    }
+
     /// Frees what has expired or is over the budget. An idle moka would not.
     pub(super) fn tidy(&self) {
         self.writes.untidied_bytes.store(0, Relaxed);

@@ -12,6 +12,8 @@ mod backlog;
 mod entry;
 mod flight;
 mod heartbeat;
+#[cfg(feature = "axum")]
+mod inspect;
 mod invalidate;
 mod l1;
 mod l2;
@@ -37,6 +39,8 @@ use tokio_util::task::TaskTracker;
 pub(crate) use self::entry::{Entry, Payload, Reach};
 use self::flight::Flights;
 use self::heartbeat::Progress;
+#[cfg(feature = "axum")]
+pub(crate) use self::inspect::Sighting;
 pub use self::invalidate::Invalidation;
 use self::invalidate::Repeats;
 use self::l1::L1;

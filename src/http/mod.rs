@@ -23,6 +23,8 @@ mod failures;
 mod fill;
 mod front;
 mod future;
+#[cfg(feature = "axum")]
+pub(crate) mod inspect;
 mod label;
 mod layer;
 mod nesting;

@@ -28,7 +28,6 @@ type Splits = Top<String, 16>;
 
 /// A key without its path and query: what it takes to find another URL's entry for the same clients.
 #[derive(Clone)]
-#[allow(dead_code, reason = "inspection reads it")]
 pub(crate) struct Shape {
     pub(crate) site: Box<[u8]>,
     pub(crate) rest: Box<[u8]>,

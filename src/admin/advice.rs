@@ -1,0 +1,80 @@
+//! For each reason that a response is not stored: what it means, and what would change it.
+
+use crate::reason::Reason;
+
+/// The cause and the remedy. Code is in backticks.
+pub(super) fn advice(reason: Reason) -> [&'static str; 2] {
+    match reason {
+        Reason::Method => [
+            "Only GET and HEAD are cached.",
+            "Writes should pass. For a POST that only reads, use `cache_by_body` on its route.",
+        ],
+        Reason::Predicate => ["The layer's predicate declined the request.", "Change the `cache_if` predicate."],
+        Reason::Upgrade => ["The request asks to switch protocols.", "No setting changes this."],
+        Reason::Precondition => [
+            "The request has `If-Match` or `If-Unmodified-Since`, which only the handler can judge.",
+            "Have clients send `If-None-Match` on reads.",
+        ],
+        Reason::Client => {
+            ["The client's `Cache-Control` ruled the cache out.", "Remove `honor_client_cache_control` from the layer."]
+        }
+        Reason::Control => [
+            "A control header was malformed or lacked the token.",
+            "The 400 or 403 names the cause. The builder's `token` sets the token.",
+        ],
+        Reason::KeyTooLong => {
+            ["The URL and the key's other parts are over 16 KiB.", "Shorten the key with `ignore_query_params`."]
+        }
+        Reason::RequestBody => [
+            "A GET has a body, or a cached method's body is too large or of unknown length.",
+            "Send GETs without a body, or raise the limit of `cache_by_body`.",
+        ],
+        Reason::Head => ["A HEAD found no entry.", "None is needed: the first GET makes one."],
+        Reason::Credentials => [
+            "The request has a cookie, `Authorization` or a key, or the response hands one out.",
+            "If all users get the same, send `Cache-Control: public`. Otherwise use `partition`, or \
+             `ignore_cookies` for cookies that do not matter.",
+        ],
+        Reason::Status => {
+            ["The status is not a cacheable one.", "Give the response a `max-age`, or list the status in `statuses`."]
+        }
+        Reason::SetCookie => [
+            "The response sets a cookie.",
+            "Put the layer that sets it outside `CacheLayer`, or set it on other routes only.",
+        ],
+        Reason::Private => {
+            ["The response says `Cache-Control: private`.", "Use `partition` to cache it for each user."]
+        }
+        Reason::NoStore => [
+            "The response says `Cache-Control: no-store`.",
+            "Remove it, or add it outside `CacheLayer` if it is meant for browsers.",
+        ],
+        Reason::OptOut => ["The handler opted out.", "Remove `DoNotCache` from the response."],
+        Reason::Vary => ["The response's `Vary` is `*` or unreadable.", "Name the headers that matter in `Vary`."],
+        Reason::Nonce => [
+            "The content security policy has a nonce, which is for one response only.",
+            "Allow scripts by hash instead.",
+        ],
+        Reason::Stream => [
+            "The body is an event stream, or went on for too long.",
+            "Streams should pass. A slow body that ends gets more time if it has a `Content-Length`.",
+        ],
+        Reason::Trailers => ["The response has trailers.", "Send them as headers."],
+        Reason::TooLarge => ["The body, the headers or the tags are over their limit.", "Raise `max_body_bytes`."],
+        Reason::BodyError => {
+            ["The body failed, or did not have its stated length.", "Check the handler's stream and `Content-Length`."]
+        }
+        Reason::Invalidates => [
+            "The response itself invalidates, by `Purge` or a header.",
+            "Invalidate from the routes that write, not those that read.",
+        ],
+        Reason::NoLifetime => [
+            "The response is stale on arrival and has no validator.",
+            "Send a `max-age` or an `ETag`, or return `CacheFor`.",
+        ],
+        Reason::Busy => [
+            "Too many bodies were being collected at once.",
+            "Lower `max_body_bytes`, so that the largest pass at once.",
+        ],
+    }
+}

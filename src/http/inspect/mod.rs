@@ -1,0 +1,137 @@
+//! What the cache holds for a URL, and which URLs are asked for most. Nothing here changes an entry
+//! or a figure, or shows a body or the value of a request header.
+
+mod keys;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use http::Uri;
+use http::header::CONTENT_TYPE;
+use http::request::Parts;
+use serde::Serialize;
+
+use self::keys::Candidate;
+use super::stored::Stored;
+use crate::engine::{Audience, Engine, Freshness, Query, Sighting, Tiers};
+use crate::offload::offload;
+use crate::tag::Tag;
+use crate::{key, list};
+
+/// The most entries that one inspection describes.
+const MAX_ENTRIES: usize = 50;
+const MAX_HOTTEST: usize = 20;
+
+#[derive(Serialize)]
+pub(crate) struct Inspection {
+    entries: Vec<Description>,
+    /// Whether there may be more entries than these.
+    truncated: bool,
+    /// False if L2 did not answer.
+    l2_checked: bool,
+}
+
+#[derive(Serialize)]
+struct Description {
+    host: String,
+    /// The nearest that has it.
+    tier: &'static str,
+    status: u16,
+    content_type: String,
+    fresh: bool,
+    age_ms: u128,
+    fresh_for_ms: u128,
+    tags: Vec<String>,
+    /// A user's partition, and tags whose names did not fit in the entry.
+    unnamed_tags: usize,
+    /// The request headers that select it.
+    selected_by: Vec<String>,
+    body_bytes: usize,
+    gzip_bytes: Option<usize>,
+    l1_bytes: Option<usize>,
+    l2_bytes: Option<usize>,
+}
+
+/// `spellings` are the forms in which clients may send one URL. Without a host, any host counts.
+pub(crate) async fn inspect(engine: &Arc<Engine>, spellings: &[Uri], asker: &Parts) -> Inspection {
+    let (paths, owned): (BTreeSet<_>, _) =
+        (spellings.iter().map(|url| Tag::path(url.path())).collect(), engine.clone());
+    let walk = move || paths.into_iter().flat_map(|path| owned.inspect_l1::<Stored>(path)).collect();
+    let mut in_l1: BTreeMap<_, _> = offload(usize::MAX, walk).await.unwrap_or_default();
+    let of_url = |url| keys::candidates(engine, url, asker, in_l1.keys().map(|key| &key[..]));
+    let candidates: BTreeSet<_> = spellings.iter().flat_map(of_url).collect();
+
+    let mut inspection = Inspection { entries: Vec::new(), truncated: false, l2_checked: true };
+    for candidate in candidates {
+        let key = candidate.key();
+        let mut l2 = None;
+        if inspection.l2_checked {
+            let (home, tiers, audience) = (Default::default(), Tiers::L2, Audience::Anonymous);
+            match engine
+                .inspect_l2(&Query { key: &key, home, tags: &[], tiers, audience, decode: &Stored::decode })
+                .await
+            {
+                Ok(found) => l2 = found,
+                Err(_) => inspection.l2_checked = false,
+            }
+        }
+        inspection.entries.extend(describe(engine, &candidate, in_l1.remove(key.as_bytes()).flatten(), l2));
+        if inspection.entries.len() > MAX_ENTRIES {
+            inspection.truncated = inspection.entries.pop().is_some();
+            break;
+        }
+    }
+    inspection
+}
+
+fn describe(
+    engine: &Engine,
+    candidate: &Candidate,
+    l1: Option<Sighting<Stored>>,
+    l2: Option<Sighting<Stored>>,
+) -> Option<Description> {
+    let [l1_bytes, l2_bytes] = [&l1, &l2].map(|tier| tier.as_ref().map(|sighting| sighting.bytes));
+    let hit = l1.or(l2)?.hit;
+    let (stored, age) = (&hit.entry.value, hit.entry.age(engine.clock.now()));
+    let (remarks, fresh) = (&stored.terms.remarks, hit.freshness != Freshness::Stale);
+    let tags: Vec<_> = remarks.tags().map(str::to_owned).collect();
+    Some(Description {
+        host: keys::host(&candidate.site),
+        tier: if l1_bytes.is_some() { "l1" } else { "l2" },
+        status: stored.status.as_u16(),
+        content_type: list::field(&stored.headers(), CONTENT_TYPE).into_owned(),
+        fresh,
+        age_ms: age.as_millis(),
+        fresh_for_ms: if fresh { hit.entry.life.fresh.saturating_sub(age).as_millis() } else { 0 },
+        // Every entry has a tag for its path and one for its URL.
+        unnamed_tags: hit.entry.tags().len().saturating_sub(tags.len() + 2),
+        tags,
+        selected_by: remarks.headers.names().map(str::to_owned).collect(),
+        body_bytes: stored.content.plain_len(),
+        gzip_bytes: stored.content.compression().map(|(_, after)| after),
+        l1_bytes,
+        l2_bytes,
+    })
+}
+
+#[derive(Serialize)]
+pub(crate) struct HotUrl {
+    host: String,
+    /// With the query.
+    path: String,
+    /// An estimate, in which older requests count for less.
+    recent_requests: u64,
+}
+
+pub(crate) fn hottest(engine: &Engine) -> Vec<HotUrl> {
+    let urls = engine.traffic.urls.lock();
+    let recent = urls.ranked().into_iter().filter(|place| place.score > 0).take(MAX_HOTTEST);
+    recent
+        .map(|place| {
+            let target = key::fields(&place.item).last().unwrap_or_default();
+            // A layer that rewrites queries leaves the question mark of an empty one.
+            let path = String::from_utf8_lossy(target.strip_suffix(b"?").unwrap_or(target)).into_owned();
+            HotUrl { host: keys::host(&place.item), path, recent_requests: place.score }
+        })
+        .collect()
+}
