@@ -23,6 +23,7 @@ const EXAMPLE: Example = Example {
         "curl -i $URL/products/1 -H 'X-Cache-Invalidate: tag=products' -H 'X-Cache-Token: $TOKEN'",
         "curl $URL/products/1/invalidate",
         "curl $URL/stats",
+        "$URL/_cache    # the dashboard, in a browser",
     ],
 };
 

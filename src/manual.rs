@@ -11,6 +11,7 @@ pages! {
     readme = "README.md",
     guarantees = "docs/guarantees.md",
     invalidation = "docs/invalidation.md",
+    operating = "docs/operating.md",
     policies = "docs/policies.md",
     records = "docs/records.md",
     values = "docs/values.md",

@@ -16,11 +16,14 @@ use crate::traffic::{Route, Shape, Tally, Traffic, Wait};
 /// A longer URL is not listed among the hottest, and a longer key teaches inspection nothing.
 const MAX_REMEMBERED: usize = 2048;
 
+#[cfg(feature = "axum")]
 fn template(request: &Parts) -> Option<&str> {
-    #[cfg(feature = "axum")]
-    return request.extensions.get().map(axum::extract::MatchedPath::as_str);
-    #[cfg(not(feature = "axum"))]
-    return (None, request).0;
+    request.extensions.get().map(axum::extract::MatchedPath::as_str)
+}
+
+#[cfg(not(feature = "axum"))]
+fn template(_: &Parts) -> Option<&str> {
+    None
 }
 
 pub(super) fn route_of(engine: &Engine, request: &Parts) -> Route {

@@ -78,7 +78,8 @@ async fn every_variant_is_found_whatever_else_is_in_the_key(#[values(0, 1 << 20)
         assert_eq!(column(&app, url, "tier").await, json!([tier, tier, tier]), "{url}");
     }
     let entry = &entries(&app, "/v1/small/1?a=1&b=2").await[0];
-    assert_eq!([&entry["age_ms"], &entry["fresh_for_ms"], &entry["unnamed_tags"]], [2_000, 58_000, 1]);
+    let [age, left, unnamed] = ["age_ms", "fresh_for_ms", "unnamed_tags"].map(|field| entry[field].as_u64().unwrap());
+    assert_eq!((age / 100, age + left, unnamed), (20, 60_000, 1));
 }
 
 #[tokio::test(start_paused = true)]

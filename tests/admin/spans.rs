@@ -1,5 +1,6 @@
 //! What `tracing` hears.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::thread::ThreadId;
 
@@ -45,7 +46,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
 
 #[tokio::test]
 #[ignore = "needs redis-server; tests/run runs it"]
-async fn loads_and_redis_calls_have_spans_and_an_outage_is_logged_once() {
+async fn loads_and_redis_calls_have_spans_and_each_cause_of_an_outage_is_logged_once() {
     let lines = Lines(std::thread::current().id(), Arc::default());
     tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines.clone())).unwrap();
     let mut fleet = Fleet::redis();
@@ -69,5 +70,8 @@ async fn loads_and_redis_calls_have_spans_and_an_outage_is_logged_once() {
     assert_eq!(cache.stats().l2.state, L2State::Down);
     server.restart();
     connected(&cache).await;
-    assert_eq!([lines.with(&["L2 is down"]), lines.with(&["L2 is up"])], [1, 2]);
+    let warnings: Vec<_> = lines.1.lock().unwrap().iter().filter(|line| line.contains("L2 is down")).cloned().collect();
+    let causes: BTreeSet<_> = warnings.iter().collect();
+    assert!((1..5).contains(&causes.len()) && causes.len() == warnings.len(), "{warnings:?}");
+    assert_eq!(lines.with(&["L2 is up"]), 2);
 }

@@ -1,7 +1,7 @@
 // One time-series chart, as SVG.
 
 const HEIGHT = 116;
-const MARGIN = { left: 54, top: 8, bottom: 18 };
+const MARGIN = { left: 60, top: 8, bottom: 18 };
 const SHORTEST_SPAN = 30;
 
 /** Three or four ticks, and where a value falls between the first and the last. */

@@ -46,15 +46,16 @@ const PLOTS = [
     headline: (c) => [percent(ratio(c.l1 + c.l2 + c.shared, c.reads)), c.reads ? "of reads skip the handler" : "no reads lately"],
   },
   {
-    id: "rate", title: "Requests", format: count, series: [["l1", "Hit"], ["origin", "Miss"], ["pass", "Pass"]],
+    id: "rate", title: "Requests", format: perSecond(count), series: [["l1", "Hit"], ["origin", "Miss"], ["pass", "Pass"]],
     values: (c) => [c.l1 + c.l2 + c.shared, c.missed, c.passed].map((requests) => requests / c.seconds),
     headline: (c) => [perSecond(count)(c.all / c.seconds), `${count(c.added((s) => s.origin.errors))} handler errors lately`],
   },
   {
-    id: "latency", title: "Latency, p99 by source", format: duration, logarithmic: true,
+    id: "latency", title: "Latency", format: duration, logarithmic: true,
     series: [["l1", "L1"], ["l2", "L2"], ["origin", "Handler"]],
     values: (c) => SOURCES.map((source) => c.quantile(0.99, [source])),
     headline: (c) => [duration(c.quantile(0.5, SOURCES)), "median of hits and misses"],
+    footnote: () => "at p99",
   },
   {
     id: "memory", title: "L1 memory", format: bytes, binary: true, series: [["l1", "In use"]],
@@ -64,13 +65,13 @@ const PLOTS = [
     footnote: ({ l1 }) => `${count(l1.entries)} entries, ${count(l1.evictions)} evicted`,
   },
   {
-    id: "saved", title: "Bytes saved", format: bytes, binary: true, series: [["l2", "Served from cache"]],
+    id: "saved", title: "Bytes saved", format: perSecond(bytes), binary: true, series: [["l2", "From cache"]],
     values: (c) => [c.served],
     headline: (c) => [perSecond(bytes)(c.served), "that no handler had to make"],
     footnote: ({ gzip }) => `gzip saved ${bytes(gzip.bytes_before - gzip.bytes_after)} in all`,
   },
   {
-    id: "invalidations", title: "Invalidations", format: count, series: [["shared", "Sent"], ["l2", "Received"]],
+    id: "invalidations", title: "Invalidations", format: perSecond(count), series: [["shared", "Sent"], ["l2", "Received"]],
     values: (c) => ["sent", "received"].map((way) => c.added((s) => s.invalidations[way]) / c.seconds),
     headline: (c) => [perSecond(count)(c.added((s) => s.invalidations.sent + s.invalidations.received) / c.seconds), "tags, paths and keys"],
     footnote: ({ invalidations }) => `${count(invalidations.pending)} pending`,

@@ -45,16 +45,16 @@ function bar(parts, whole, label) {
   return el("svg.bar", { viewBox: "0 0 100 1", preserveAspectRatio: "none", role: "img" }, el("title", label), rects);
 }
 
-/** A formatter that picks the largest of `[size, unit]` that fits. */
+/** A formatter that picks the largest of `[size, unit, from]` that fits. */
 const scaled = (units) => (value) => {
   if (value == null) return "–";
-  const [size, unit] = units.findLast(([size]) => value >= size * 0.9995) ?? units[0];
+  const [size, unit] = units.findLast(([size, , from = size]) => value >= from * 0.9995) ?? units[0];
   const number = value / size;
   return (number >= 100 ? Math.round(number) : Number(number.toPrecision(number < 1 ? 2 : 3))) + unit;
 };
 const count = scaled([[1, ""], [1e3, "k"], [1e6, "M"], [1e9, "G"]]);
 const bytes = scaled([[1, " B"], [2 ** 10, " KiB"], [2 ** 20, " MiB"], [2 ** 30, " GiB"], [2 ** 40, " TiB"]]);
-const duration = scaled([[1e-6, " µs"], [1e-3, " ms"], [1, " s"], [60, " min"], [3600, " h"], [86400, " d"]]);
+const duration = scaled([[1e-6, " µs"], [1e-3, " ms"], [1, " s"], [60, " min", 600], [3600, " h", 7200], [86400, " d", 172800]]);
 const percent = (share) => (share == null ? "–" : `${Number((100 * share).toFixed(1))}%`);
 const ratio = (part, whole) => (whole > 0 ? Math.min(1, part / whole) : null);
 
