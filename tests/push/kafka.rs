@@ -167,6 +167,23 @@ async fn a_start_puts_back_what_was_evicted_and_disturbs_nothing_else() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs redis-server; `tests/run brokers` runs it"]
+async fn a_full_redis_keeps_no_old_value_and_holds_nothing_up() {
+    let (fleet, topic) = (Fleet::redis(), Topic::new(1).await);
+    let cache = fleet.node();
+    topic.publish([("a", Some(1)), ("b", Some(1))]);
+    let _feed = topic.feed(&cache).await;
+    fleet.server().cli(&["CONFIG", "SET", "maxmemory", "1"]);
+    topic.publish([("b", None), ("a", Some(2))]);
+    eventually("the value is refused", async || cache.stats().feeds.refused == 1).await;
+    becomes(&cache, "a", None).await;
+    becomes(&cache, "b", None).await;
+    fleet.server().cli(&["CONFIG", "SET", "maxmemory", "0"]);
+    topic.publish([("a", Some(3))]);
+    becomes(&cache, "a", Some(3)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn each_codec_is_read_and_a_malformed_record_is_skipped() {
     for codec in ["gzip", "snappy", "lz4", "zstd"] {
         let (topic, cache) = (Topic::compressed(1, codec).await, cache());

@@ -17,7 +17,7 @@ use crate::tag::Tag;
 /// The pause after L2 has failed.
 pub(super) const RETRY: Duration = Duration::from_millis(100);
 /// What is on its way at once. Requests share the connection, and wait behind it.
-const MAX_WRITES: usize = 256;
+const MAX_WRITES: usize = 512;
 const MAX_BYTES: usize = 1 << 20;
 
 pub(super) struct Write<'a> {
@@ -35,7 +35,8 @@ pub(super) async fn write_all(cache: &Cache, writes: &[Write<'_>]) -> Vec<Writte
     let room = &Semaphore::new(MAX_BYTES);
     let each = |index: usize| async move {
         let write = &writes[index];
-        let _room = room.acquire_many(write.json.map_or(0, Bytes::len).min(MAX_BYTES) as u32).await;
+        let bytes = write.json.map_or(0, Bytes::len).min(MAX_BYTES);
+        let _room = room.acquire_many(bytes as u32).await;
         write_one(cache, write).await.map_err(PushError::from_l2)
     };
     stream::iter(0..writes.len()).map(each).buffered(MAX_WRITES).collect().await

@@ -1,8 +1,13 @@
-//! Writes that follow a log, to entries outside any namespace.
+//! Writes that follow a log, to entries outside any namespace. A replay makes very many, so those
+//! that start together share one call of the script, except on a cluster.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use bytes::Bytes;
 use fred::types::Value;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 use super::{Redis, script, wire};
 use crate::key::Digest;
@@ -10,38 +15,79 @@ use crate::store::StoreError;
 use crate::store::edit::Edited;
 use crate::store::order::{Follow, Followed, ORDER_TTL, Order};
 
+/// The most writes in one call. Redis does nothing else for that millisecond.
+const BATCH: usize = 128;
+
+type Write = (Digest, Follow);
+type Waiting = Vec<(Write, oneshot::Sender<Result<Edited, StoreError>>)>;
+
+#[derive(Default)]
+pub(super) struct Batches {
+    /// Deletes, and sets. After a delete, Redis would take a value beyond `maxmemory`.
+    waiting: [Mutex<Waiting>; 2],
+    /// Whether Redis has refused keys of several slots. A plain URL may lead to a cluster too.
+    is_sharded: AtomicBool,
+}
+
 impl Redis {
-    pub(super) async fn try_follow(&self, key: &Digest, Follow { value, turn }: Follow) -> Result<Edited, StoreError> {
-        let name = self.key(key, "");
-        let [lease, order] = [":lease", ":order"].map(|suffix| [&name[..], suffix.as_bytes()].concat().into());
-        let keys = [name, lease, order, self.log[0].clone()];
-        let args = [
-            Value::Bytes(value.unwrap_or_default()),
-            wire::bytes(&turn.order.to_bytes()),
-            turn.despite.map_or(wire::bytes(&[]), |order| wire::bytes(&order.to_bytes())),
-            wire::millis(ORDER_TTL),
-            wire::number(turn.epoch.0),
-        ];
-        // The URL does not tell, since a plain one may lead to a cluster.
-        if !self.is_sharded.load(Relaxed) {
-            match self.eval(&script::FOLLOW, &keys, &args).await {
+    pub(super) async fn try_follow(&self, key: &Digest, follow: Follow) -> Result<Edited, StoreError> {
+        let write = (*key, follow);
+        if !self.batches.is_sharded.load(Relaxed) {
+            match self.follow_with_others(write.clone()).await {
                 Err(StoreError::Refused(cause)) if cause.starts_with("CROSSSLOT") => {
-                    self.is_sharded.store(true, Relaxed)
+                    self.batches.is_sharded.store(true, Relaxed);
                 }
-                reply => return followed(reply?).ok_or_else(wire::unexpected),
+                outcome => return outcome,
             }
         }
-        followed(self.eval(&script::FOLLOW, &keys[..3], &args).await?).ok_or_else(wire::unexpected)
+        self.follow_all(vec![write], None).await?.pop().ok_or_else(wire::unexpected)
+    }
+
+    /// Each caller sends what is waiting by its next turn, which may be nothing.
+    async fn follow_with_others(&self, write: Write) -> Result<Edited, StoreError> {
+        let (waiting, (sender, outcome)) =
+            (&self.batches.waiting[usize::from(write.1.value.is_some())], oneshot::channel());
+        waiting.lock().push((write, sender));
+        tokio::task::yield_now().await;
+        let (writes, senders): (Vec<_>, Vec<_>) = {
+            let mut waiting = waiting.lock();
+            let count = waiting.len().min(BATCH);
+            waiting.drain(..count).unzip()
+        };
+        if !writes.is_empty() {
+            match self.follow_all(writes, Some(&self.log[0])).await {
+                Ok(outcomes) => senders.into_iter().zip(outcomes).for_each(|(to, outcome)| _ = to.send(Ok(outcome))),
+                Err(error) => senders.into_iter().for_each(|to| _ = to.send(Err(error.clone()))),
+            }
+        }
+        outcome.await.unwrap_or_else(|_| Err(wire::unexpected()))
+    }
+
+    async fn follow_all(&self, writes: Vec<Write>, marks: Option<&Bytes>) -> Result<Vec<Edited>, StoreError> {
+        let (mut keys, mut args) = (Vec::new(), vec![wire::millis(ORDER_TTL)]);
+        for (key, Follow { value, turn }) in writes {
+            let name = self.key(&key, "");
+            let [lease, order] = [":lease", ":order"].map(|suffix| [&name[..], suffix.as_bytes()].concat().into());
+            keys.extend([name, lease, order]);
+            args.extend([
+                Value::Bytes(value.unwrap_or_default()),
+                wire::bytes(&turn.order.to_bytes()),
+                turn.despite.map_or(wire::bytes(&[]), |order| wire::bytes(&order.to_bytes())),
+                wire::number(turn.epoch.0),
+            ]);
+        }
+        keys.extend(marks.cloned());
+        let reply = self.eval(&script::FOLLOW, &keys, &args).await?;
+        reply.into_array().into_iter().skip(1).map(followed).collect::<Option<_>>().ok_or_else(wire::unexpected)
     }
 }
 
-fn followed(reply: Value) -> Option<Edited> {
-    let mut parts = reply.into_array().into_iter();
-    Some(Edited::Followed(match parts.next()?.as_u64()? {
-        0 => return Some(Edited::Done),
-        1 => Followed::Vacant,
-        2 => Followed::Same,
-        3 => Followed::Behind(Order::from_bytes(&parts.next()?.into_bytes()?)?),
-        _ => Followed::OtherEpoch,
+fn followed(outcome: Value) -> Option<Edited> {
+    Some(Edited::Followed(match outcome {
+        Value::Integer(0) => return Some(Edited::Done),
+        Value::Integer(1) => Followed::Vacant,
+        Value::Integer(2) => Followed::Same,
+        Value::Integer(_) => Followed::OtherEpoch,
+        later => Followed::Behind(Order::from_bytes(&later.into_bytes()?)?),
     }))
 }

@@ -17,7 +17,6 @@ mod shards;
 mod tls;
 mod wire;
 
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -41,8 +40,7 @@ pub(crate) struct Redis {
     name: String,
     /// The marks, the stream and the members, in one hash slot.
     log: [Bytes; 3],
-    /// Whether Redis has refused a script that names both an entry and the log.
-    is_sharded: AtomicBool,
+    batches: follow::Batches,
 }
 
 impl Redis {
@@ -52,7 +50,7 @@ impl Redis {
             client: Client::new(address::parse(url)?, timeout),
             name: name.to_owned(),
             log: ["marks", "log", "members"].map(|part| format!("ttc:{name}:{{{name}}}:{part}").into()),
-            is_sharded: false.into(),
+            batches: follow::Batches::default(),
         })
     }
 

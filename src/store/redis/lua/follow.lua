@@ -1,33 +1,45 @@
--- Sets or deletes a value, unless the key's last write came later in the log. It voids the lease.
+-- Sets values, or deletes them: each unless its key's last write came later in the log. That voids
+-- the key's lease.
 --
--- KEYS: 3 the order of the last write, 4 the marks (not on a cluster)
--- ARGV: 1 the value or '', 2 its order, 3 an order to disregard, 4 how long to keep it in ms, 5 the epoch
--- Reply: one of the outcomes below, then the later order
-local DONE, VACANT, SAME, BEHIND, OTHER_EPOCH = 0, 1, 2, 3, 4
-local bytes, order, REVISION_LEN = ARGV[1], ARGV[2], 10
+-- KEYS: for each, the value, the lease and the order of the last write; then the marks (not on a cluster)
+-- ARGV: 1 how long to keep an order in ms; for each, the value or '', its order, an order to
+--       disregard, and the writer's epoch
+-- Reply: a number; for each, one of the outcomes below or the later order
+local DONE, VACANT, SAME, OTHER_EPOCH = 0, 1, 2, 3
+local REVISION_LEN = 10
+local is_fenced = #KEYS % 3 == 1
+local epoch = is_fenced and tonumber(redis.pcall('ZMSCORE', KEYS[#KEYS], 'epoch')[1])
 
-if KEYS[4] and tonumber(redis.pcall('ZMSCORE', KEYS[4], 'epoch')[1]) ~= -ARGV[5] then return { OTHER_EPOCH } end
-
-local revision = read(value, REVISION_LEN)
-if bytes ~= '' and revision == string.sub(bytes, 1, REVISION_LEN) then return { SAME } end
-
-local last = read(KEYS[3])
-if last == order and bytes == '' and revision == '' then return { SAME } end
-if #last == #order and last ~= ARGV[3] then
+local function is_before(order, last)
   local lane, offset, time = struct.unpack('>ddd', order)
   local last_lane, last_offset, last_time = struct.unpack('>ddd', last)
-  local is_before = time < last_time or (time == last_time and lane < last_lane)
-  if lane == last_lane then is_before = offset < last_offset end
-  if is_before then return { BEHIND, last } end
+  if lane == last_lane then return offset < last_offset end
+  return time < last_time or (time == last_time and lane < last_lane)
 end
 
--- Redis checks for a full memory only until a script's first write, so a delete always works.
-if bytes == '' then
-  remove(value)
-else
-  local refusal = write(value, bytes, '')
+local function follow(value, lease, beside, bytes, order, despite, writers_epoch)
+  if is_fenced and epoch ~= -writers_epoch then return OTHER_EPOCH end
+  local revision = read(value, REVISION_LEN)
+  if bytes ~= '' and revision == string.sub(bytes, 1, REVISION_LEN) then return SAME end
+  local last = read(beside)
+  if last == order and bytes == '' and revision == '' then return SAME end
+  if #last == #order and last ~= despite and is_before(order, last) then return last end
+
+  -- Redis checks for a full memory only until a script's first write. So deletes always work, and
+  -- values are refused all together or not at all.
+  local refusal
+  if bytes == '' then remove(value) else refusal = write(value, bytes, '') end
   if refusal then return refusal end
+  remove(lease)
+  redis.call('SET', beside, order, 'PX', ARGV[1])
+  return revision == '' and VACANT or DONE
 end
-remove(lease)
-write(KEYS[3], order, ARGV[4])
-return { revision == '' and VACANT or DONE }
+
+local reply = { 0 }
+for index = 0, math.floor(#KEYS / 3) - 1 do
+  local key, arg = index * 3, index * 4 + 1
+  local outcome = follow(KEYS[key + 1], KEYS[key + 2], KEYS[key + 3], unpack(ARGV, arg + 1, arg + 4))
+  if type(outcome) == 'table' then return outcome end
+  reply[index + 2] = outcome
+end
+return reply
