@@ -2,6 +2,7 @@
 
 use super::{Content, Holder, Name, Values};
 use crate::clock::Moment;
+use crate::envelope::{self, Revision};
 
 #[derive(Default)]
 pub(crate) struct Snapshot(Vec<(Name, Content, Moment)>);
@@ -13,7 +14,7 @@ impl Values {
         chosen.into_iter().for_each(|name| self.remove(name));
     }
 
-    /// Gives the value that `choice` falls on a flipped bit, or the bytes of another.
+    /// Gives the value that `choice` falls on a wrong byte, or the bytes of another key.
     pub(crate) fn damage(&mut self, choice: usize) {
         let values = self.snapshot().0.into_iter().filter_map(|(name, content, expires)| {
             let Content::Value(value) = content else { return None };
@@ -21,10 +22,20 @@ impl Values {
         });
         let values: Vec<_> = values.collect();
         let Some((name, value, expires)) = values.get(choice % values.len().max(1)) else { return };
-        let mut bytes = values[0].1.to_vec();
-        if bytes == *value && !bytes.is_empty() {
-            bytes[choice % value.len()] ^= 1;
-        }
+        // A copy of a copy could be this key's own older value, which is a rollback and not damage.
+        let other = values.iter().find(|(other, value, _)| {
+            other != name && matches!(other, Name::Value(at) if envelope::open(value, &at.key).is_some())
+        });
+        let bytes = match other.filter(|_| choice.count_ones().is_multiple_of(2)) {
+            Some((_, other, _)) => other.to_vec(),
+            None => {
+                // A counter's number has no checksum, so only what comes before it is damaged.
+                let checked = if value.len() == Revision::LEN + size_of::<i64>() { Revision::LEN } else { value.len() };
+                let mut bytes = value.to_vec();
+                bytes[choice % checked] = bytes[choice % checked].wrapping_add(1);
+                bytes
+            }
+        };
         self.write(*name, Content::Value(bytes.into()), *expires);
     }
 
