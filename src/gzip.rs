@@ -25,7 +25,8 @@ pub(crate) fn compress(plain: &[u8]) -> Option<Bytes> {
         compressor.reset();
         compressor.compress_vec(plain, &mut packed, FlushCompress::Finish)
     });
-    matches!(status, Ok(Status::StreamEnd)).then(|| packed.into_boxed_slice().into())
+    // Shrinking it in place would leave a hole that is too small for the next body.
+    matches!(status, Ok(Status::StreamEnd)).then(|| Bytes::copy_from_slice(&packed))
 }
 
 /// The `len` bytes that `packed` holds. `None` if it is damaged or holds any other number.
