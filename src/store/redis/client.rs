@@ -20,13 +20,13 @@ use super::connection::{Connection, Dialer};
 use super::request::{Failure, Request, Route};
 use super::sentinels::Sentinels;
 use super::session::Session;
-use super::shards::MAX_REDIRECTS;
 use crate::store::StoreError;
 
 /// The most calls in flight. fred's own bound wedges the client when it overflows.
 const MAX_CALLS: usize = 16_384;
 /// How many of a cluster's servers are tried at once, so that a silent one delays nothing.
 const SEEDS_AT_ONCE: usize = 3;
+const MAX_REDIRECTS: usize = 3;
 
 pub(super) struct Client {
     dialer: Arc<Dialer>,

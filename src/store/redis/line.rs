@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
@@ -37,9 +38,9 @@ pub(super) struct Line {
 }
 
 impl Line {
-    pub(super) fn new(dialer: Arc<Dialer>, server: Endpoint, reporter: Reporter) -> Self {
+    pub(super) fn new(runtime: &Handle, dialer: Arc<Dialer>, server: Endpoint, reporter: Reporter) -> Self {
         let (sender, state) = watch::channel(State::Dialing);
-        let task = tokio::spawn(async move { keep(&dialer, &server, reporter, &sender).await });
+        let task = runtime.spawn(async move { keep(&dialer, &server, reporter, &sender).await });
         Self { turn: Mutex::default(), state, made: Instant::now(), _task: AbortOnDropHandle::new(task) }
     }
 

@@ -63,10 +63,14 @@ pub(super) enum Failure {
 }
 
 impl Failure {
-    /// What an error reply from `server` means. `None` if the text is the client's own.
+    /// What an error from `server` means. `None` if it is down, or the text is the client's own.
     pub(super) fn of_reply(text: &str, server: &Endpoint) -> Option<Self> {
+        // Redis 6.2 puts the place in a script before the code.
+        let is_from_script = text.contains("@user_script");
+        let text = text.split_once(": -").filter(|_| is_from_script).map_or(text, |(_, rest)| rest);
         let mut words = text.split(' ');
-        let code = words.next().filter(|code| code.len() > 2 && code.bytes().all(|byte| byte.is_ascii_uppercase()))?;
+        let is_code = |code: &&str| code.len() > 2 && code.bytes().all(|byte| byte.is_ascii_uppercase());
+        let code = words.next().filter(|code| is_from_script || is_code(code))?;
         let mut redirect = |route| {
             let (host, port) = words.nth(1)?.rsplit_once(':')?;
             Some(Self::Redirect(route, server.peer(host, port.parse().ok()?)))
@@ -87,5 +91,30 @@ impl From<Failure> for StoreError {
             Failure::Refused(cause) => Self::Refused(cause),
             Failure::Redirect(_, server) => Self::Unreachable(format!("the log's hash slot is moving to {server}")),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case("MOVED 7 other:7001", "Owner other:7001")]
+    #[case("ASK 7 ::1:7001", "Asking [::1]:7001")]
+    #[case("MOVED 7 :7001", "Owner host:7001")]
+    #[case("OOM no room", "OOM no room")]
+    #[case("@user_script: 22: -OOM no room", "OOM no room")]
+    #[case("ERR Error running script: @user_script: 3: -READONLY replica", "down")]
+    #[case("LOADING the dataset", "down")]
+    #[case("Connection closed.", "down")]
+    fn errors_are_told_apart(#[case] text: &str, #[case] meaning: &str) {
+        let found = match Failure::of_reply(text, &Endpoint::new("host", 7000)) {
+            Some(Failure::Redirect(route, server)) => format!("{route:?} {server}"),
+            Some(Failure::Refused(cause)) => cause,
+            _ => "down".into(),
+        };
+        assert_eq!(found, meaning);
     }
 }

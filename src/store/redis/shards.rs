@@ -10,6 +10,7 @@ use foldhash::{HashMap, HashSet};
 use fred::types::Value;
 use fred::util::redis_keyslot;
 use parking_lot::RwLock;
+use tokio::runtime::Handle;
 
 use super::address::Endpoint;
 use super::connection::Dialer;
@@ -17,7 +18,10 @@ use super::line::{Line, Reporter};
 use super::request::{Failure, Request, Route};
 use crate::store::StoreError;
 
-pub(super) const MAX_REDIRECTS: usize = 3;
+/// The most times that a cluster may send one call elsewhere, or tell it to try again.
+const MAX_TRIES: usize = 8;
+/// A slot that is on the move refuses a call for several keys until they are on one server.
+const TRY_AGAIN_AFTER: Duration = Duration::from_millis(10);
 /// Writes of this size have a connection of their own, so that reads do not queue behind them.
 const BULK_BYTES: usize = 256 << 10;
 /// A write gets one more timeout for each of these.
@@ -36,6 +40,8 @@ type Lines = HashMap<(Arc<Endpoint>, Lane), Arc<Line>>;
 
 pub(super) struct Shards {
     dialer: Arc<Dialer>,
+    /// Lines run with the heartbeat, not on the runtime of whichever request first needs one.
+    runtime: Handle,
     /// The server that has the log.
     home: Arc<Endpoint>,
     /// In order of slots. Empty without a cluster.
@@ -47,7 +53,14 @@ pub(super) struct Shards {
 impl Shards {
     pub(super) fn new(dialer: Arc<Dialer>, home: Endpoint, is_cluster: bool) -> Self {
         let (map, lines) = Default::default();
-        let shards = Self { dialer, home: home.into(), map, map_is_doubted: is_cluster.into(), lines };
+        let shards = Self {
+            dialer,
+            runtime: Handle::current(),
+            home: home.into(),
+            map,
+            map_is_doubted: is_cluster.into(),
+            lines,
+        };
         shards.home_line();
         shards
     }
@@ -62,7 +75,7 @@ impl Shards {
             return line.clone();
         }
         let reporter = if *server == self.home || lane == Lane::Bulk { Reporter::Other } else { Reporter::Line };
-        let new = || Arc::new(Line::new(self.dialer.clone(), Endpoint::clone(server), reporter));
+        let new = || Arc::new(Line::new(&self.runtime, self.dialer.clone(), Endpoint::clone(server), reporter));
         self.lines.write().entry(key).or_insert_with(new).clone()
     }
 
@@ -80,11 +93,15 @@ impl Shards {
         let lane = if bytes < BULK_BYTES { Lane::Quick } else { Lane::Bulk };
         let limit = self.dialer.timeout * u32::try_from(1 + bytes / BYTES_PER_TIMEOUT).unwrap_or(1);
         let (mut route, mut server) = (Route::Owner, self.owner(key));
-        for _ in 0..=MAX_REDIRECTS {
+        for _ in 0..MAX_TRIES {
             match self.send(&server, lane, route, request, limit).await {
                 Err(Failure::Redirect(how, next)) => {
                     self.map_is_doubted.fetch_or(how == Route::Owner, Relaxed);
                     (route, server) = (how, next.into());
+                }
+                Err(Failure::Refused(cause)) if cause.starts_with("TRYAGAIN") => {
+                    tokio::time::sleep(TRY_AGAIN_AFTER).await;
+                    (route, server) = (Route::Owner, self.owner(key));
                 }
                 Err(Failure::Down(cause)) if server != self.home || lane == Lane::Bulk => {
                     return Err(StoreError::Partial(cause));
@@ -92,7 +109,7 @@ impl Shards {
                 reply => return Ok(reply?),
             }
         }
-        Err(StoreError::Refused("the cluster's servers disagree on who has a hash slot".into()))
+        Err(StoreError::Refused("the key's hash slot is still moving between shards".into()))
     }
 
     async fn send(
