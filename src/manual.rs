@@ -16,4 +16,5 @@ pages! {
     records = "docs/records.md",
     values = "docs/values.md",
     stack = "docs/stack.md",
+    redis = "docs/redis.md",
 }

@@ -17,3 +17,13 @@ need() {
     return 1
   fi
 }
+
+# Few distributions have Valkey, so conda-forge's build comes first where there is micromamba.
+need_valkey() {
+  if ! command -v valkey-server >/dev/null && command -v micromamba >/dev/null; then
+    local prefix="$PWD/target/valkey"
+    [ -x "$prefix/bin/valkey-server" ] || micromamba create -y -q -p "$prefix" -c conda-forge valkey-server
+    PATH="$PATH:$prefix/bin"
+  fi
+  need valkey-server valkey-server valkey
+}

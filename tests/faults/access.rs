@@ -1,7 +1,5 @@
 //! Ways to reach Redis and log in, and what a node says when they are wrong.
 
-use std::net::Ipv6Addr;
-
 use rstest::rstest;
 use tower_tiered_cache::{Consistency, Invalidation, L2State};
 
@@ -102,7 +100,7 @@ async fn a_unix_socket_with_a_password_and_a_database_works() {
 #[ignore = "needs redis-server; tests/run runs it"]
 async fn an_ipv6_address_and_a_host_name_work() {
     let server = RedisServer::start();
-    let link = Link::on(Ipv6Addr::LOCALHOST.into(), server.port);
-    assert_works(&format!("redis://[::1]:{}", link.port)).await;
+    // Not `::1`, which many containers lack.
+    assert_works(&format!("redis://[::ffff:127.0.0.1]:{}", server.port)).await;
     assert_works(&format!(" Valkey://LocalHost:{}/0\n", server.port)).await;
 }

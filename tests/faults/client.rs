@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rstest::rstest;
 use tokio::runtime::{Handle, Runtime};
-use tower_tiered_cache::Invalidation;
+use tower_tiered_cache::{CacheLayer, Invalidation};
 
 use crate::support::*;
 use crate::tools::*;
@@ -107,6 +107,22 @@ async fn the_largest_value_is_written_without_holding_up_other_calls() {
     let reply = get("/large").to(&large(&b)).await;
     assert!(reply.label() == "HIT-L2" && reply.body == body);
     assert_eq!((a.stats().l2.errors, log.warnings()), (0, vec![]));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; tests/run runs it"]
+async fn a_value_that_cannot_arrive_within_the_timeout_is_a_miss() {
+    let (server, origin, body) = (RedisServer::start(), Origin::new(), noise(8 << 20));
+    let link = Link::to(server.port);
+    link.throttle(1 << 20);
+    let (a, b) = (up(patient(&server.url())).await, up(builder(&link.url())).await);
+    let large = origin.router(move |_| body.clone());
+    get("/large").to(&large.clone().layer(CacheLayer::new(a.clone()))).await;
+    eventually("it is stored", async || server.entry_keys().len() == 1).await;
+    let (reply, took) = timed(get("/large").to(&large.layer(CacheLayer::new(b.clone())))).await;
+    assert_eq!((reply.label(), reply.body.len()), ("MISS", 8 << 20));
+    let (_, back) = timed(eventually("L2 is in use", async || share(&a, &b).await)).await;
+    assert!(took + back < RECOVERY + MARGIN, "{took:?} and {back:?}");
 }
 
 #[tokio::test]

@@ -72,6 +72,25 @@ async fn a_slot_on_the_move_costs_no_hit_and_crosses_no_replies() {
     assert_eq!(cache.stats().l2.errors, 0);
 }
 
+/// An entry and its lease are two keys, and such a slot takes no call for both.
+#[tokio::test]
+#[ignore = "needs redis-server; tests/run runs it"]
+async fn a_slot_that_is_stuck_on_the_move_costs_only_its_own_misses() {
+    let (cluster, origin) = (Cluster::start(), Origin::new());
+    let (a, b) = pair(&cluster.url()).await;
+    let app = origin.app(&a);
+    get("/p").to(&app).await;
+    let keys = || cluster.shards.iter().flat_map(RedisServer::entry_keys).next();
+    eventually("it is stored", async || keys().is_some()).await;
+    let migration = cluster.migrate(&keys().unwrap());
+    migration.move_keys(1);
+    origin.change();
+    a.invalidate_path("/p").await;
+    assert_eq!(get("/p").to(&app).await.seen(), ("MISS", "v2"));
+    assert!(calls(migration.to, "asking") > 2, "it tried again");
+    assert!(a.stats().l2.state == L2State::Up && share(&a, &b).await);
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 #[ignore = "needs redis-server; tests/run runs it"]
 async fn the_slot_of_the_log_moves_under_load() {

@@ -38,7 +38,7 @@ struct History {
 pub(crate) struct Drill {
     pub(crate) nodes: [Cache; 2],
     /// How long B may serve a version after an invalidation of it was applied.
-    pub(crate) allowed_lag: Duration,
+    allowed_lag: Duration,
     history: Arc<Mutex<History>>,
     stop: CancellationToken,
     tasks: Vec<AbortOnDropHandle<()>>,

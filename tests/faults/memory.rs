@@ -1,4 +1,6 @@
-//! Memory and bookkeeping level off. `FAULTS_FULL=1` gives L1 its default budget, not a quarter.
+//! Memory and bookkeeping level off.
+//!
+//! `FAULTS_FULL=1` gives L1 its default budget, and leaves the allocator as it is.
 
 use std::ops::Range;
 use std::process::Command;
@@ -24,10 +26,16 @@ fn alone(test: impl Future<Output = ()>) {
             .unwrap()
             .block_on(test);
     }
-    let output = again("alone").output().unwrap();
+    // What glibc's arenas keep of freed blocks varies by more than a small budget leaves room for.
+    let allocator = [("MALLOC_ARENA_MAX", "1"), ("MALLOC_MMAP_THRESHOLD_", "65536")];
+    let output = again("alone").envs(allocator.into_iter().filter(|_| !is_full())).output().unwrap();
     let text = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
     println!("{text}");
     assert!(output.status.success() && text.contains("1 passed"));
+}
+
+fn is_full() -> bool {
+    std::env::var("FAULTS_FULL").is_ok()
 }
 
 fn resident() -> u64 {
@@ -54,16 +62,26 @@ async fn invalidate(cache: &Cache, tags: Range<u64>) {
 }
 
 #[rstest]
-#[case::small(4 << 10)]
+#[case::tiny_with_redis_down(300, |len| noise(len).to_vec(), false)]
+#[case::json(16 << 10, |len| json(len, 1).into(), true)]
+#[case::large_noise(128 << 10, |len| noise(len).to_vec(), true)]
 #[ignore = "needs redis-server; tests/run runs it"]
-fn ten_times_the_budget_passes_through_l1(#[case] size: u64) {
+fn ten_times_the_budget_passes_through_l1(
+    #[case] len: usize,
+    #[case] body: fn(usize) -> Vec<u8>,
+    #[case] has_redis: bool,
+) {
     alone(async {
-        let budget = if std::env::var("FAULTS_FULL").is_ok() { 64 * MIB } else { 16 * MIB };
-        let server = RedisServer::with(&["--maxmemory", "64mb", "--maxmemory-policy", "volatile-lru"]);
-        let (cache, body) = (up(patient(&server.url()).l1_max_bytes(budget).ttl(HOUR)).await, noise(size as usize));
-        let app = Origin::new().app_with(&cache, move |_| body.to_vec());
+        let budget = if is_full() { 64 * MIB } else { (len as u64 * 1024).clamp(4 * MIB, 16 * MIB) };
+        let mut server = RedisServer::with(&["--maxmemory", "64mb", "--maxmemory-policy", "volatile-lru"]);
+        let (cache, body) = (up(patient(&server.url()).l1_max_bytes(budget).ttl(HOUR)).await, body(len));
+        if !has_redis {
+            server.kill();
+            down(&cache).await;
+        }
+        let app = Origin::new().app_with(&cache, move |_| ([("content-type", "application/json")], body.clone()));
         visit(&app, 0..8).await;
-        let (before, round) = (resident(), budget / size);
+        let (before, round) = (resident(), budget / (cache.stats().l1.bytes / 8));
         let mut growth = Vec::new();
         for first in (0..10).map(|lap| lap * round) {
             visit(&app, first..first + round).await;
@@ -123,6 +141,7 @@ async fn unrelated_invalidations_cost_warm_entries_no_hits() {
     let (writer, running) = (node().await, node().await);
     let app = |cache| origin.app_with(cache, |call| (CacheTags::new(["warm"]), call.version));
     visit(&app(&running), 0..1000).await;
+    println!("an entry takes {} bytes", server.cli(&["MEMORY", "USAGE", &server.entry_keys()[0]]));
     invalidate(&writer, 0..200_000).await;
     eventually("the log is read", async || share(&writer, &running).await).await;
     let new = node().await;

@@ -57,6 +57,17 @@ async fn redis_is_demoted_to_a_replica_under_load() {
     drill.finish().await;
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+#[ignore = "needs redis-server; tests/run runs it"]
+async fn redis_has_too_few_replicas_under_load() {
+    let server = RedisServer::start();
+    let drill = Drill::start(&server.url()).await;
+    server.ok(&["CONFIG", "SET", "min-replicas-to-write", "1"]);
+    down(&drill.nodes[1]).await;
+    server.ok(&["CONFIG", "SET", "min-replicas-to-write", "0"]);
+    drill.finish().await;
+}
+
 #[rstest]
 #[case::cut(Link::cut, Link::heal, Consistency::Prompt, TRUST + SECOND)]
 #[case::stalled_and_never_resumed(Link::stall, Link::strand, Consistency::Prompt, TRUST + SECOND)]

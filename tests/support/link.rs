@@ -1,6 +1,6 @@
 //! A TCP link to a loopback port, which a test can break in the ways that networks break.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,12 +40,7 @@ pub struct Link {
 
 impl Link {
     pub fn to(target: u16) -> Self {
-        Self::on(Ipv4Addr::LOCALHOST.into(), target)
-    }
-
-    /// Listens on `loopback`.
-    pub fn on(loopback: IpAddr, target: u16) -> Self {
-        let listener = std::net::TcpListener::bind((loopback, 0)).unwrap();
+        let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         listener.set_nonblocking(true).unwrap();
         let (state, watched) = watch::channel(State::default());
         let link = Self { port: listener.local_addr().unwrap().port(), state, open: Arc::default() };
