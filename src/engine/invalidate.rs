@@ -102,7 +102,9 @@ impl Engine {
         let mut progress = self.progress.subscribe();
         for poll in 0.. {
             let seen = *progress.borrow_and_update();
-            if seen.head.epoch == record.epoch && seen.applied_by_all >= record.position {
+            // Zero also means that the members are not known. A new epoch's head is zero too, when
+            // the record went into the old one.
+            if seen.head.epoch == record.epoch && seen.applied_by_all.0 >= record.position.0.max(1) {
                 return;
             }
             if poll >= EAGER_POLLS {
