@@ -13,7 +13,7 @@ use super::link::Trouble;
 use super::oracle::RECOVERY;
 use super::pages::Manner;
 use super::plan::{Plan, ms};
-use super::server::Server;
+use super::server::{Loss, Server};
 use super::world::{Node, World};
 use crate::engine::rig::Rig;
 use crate::stamp::Stamp;
@@ -128,4 +128,19 @@ async fn a_log_that_has_gone_back_starts_a_new_epoch(#[case] plan: Plan) {
     let head = head_for(Stamp::default()).await;
     assert_eq!(head_for(head).await, head);
     assert_ne!(head_for(Stamp { position: head.position.next(), ..head }).await.epoch, head.epoch);
+}
+
+/// A write in place is announced after its record has gone out, which may have been in the old epoch.
+#[tokio::test(start_paused = true)]
+async fn an_epoch_with_no_record_confirms_nothing() {
+    let mut world = pair().await;
+    world.plan.consistency = Consistency::Confirmed;
+    (0..2).for_each(|slot| drop(world.replace(slot, &mut Rng::with_seed(0))));
+    sleep(RECOVERY).await;
+    let (a, b) = (world.node(0), world.node(1));
+    assert_eq!([get(&b).await, get(&b).await], [Label::Origin, Label::L1]);
+    b.wire.suffer(Trouble::Stalled, MINUTE);
+    world.server.lock().lose(Loss::Marks, 0);
+    assert_eq!(a.cache.engine().announce().await, Invalidation::Applied);
+    assert_eq!(get(&b).await, Label::Origin);
 }
