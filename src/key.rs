@@ -1,27 +1,63 @@
 //! Names of entries: the exact bytes in L1, and their digest in L2.
 
-use std::fmt;
-
-use base64::display::Base64Display;
+use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
+use tinyvec::TinyVec;
 
 /// A list of length-prefixed fields, so that no two lists have the same bytes. Short ones stay on
 /// the stack.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Key(SmallVec<[u8; 240]>);
+pub(crate) struct Key(TinyVec<[u8; 188]>);
 
 impl Key {
     /// The key whose bytes are those of `pieces`, each a run of whole fields.
     #[cfg(feature = "axum")]
     pub(crate) fn join(pieces: &[&[u8]]) -> Self {
-        Self(pieces.concat().into())
+        Self(TinyVec::Heap(pieces.concat()))
     }
 
     /// Appends one field.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, field: &[u8]) {
+        self.append(field);
+    }
+
+    /// Appends one field without regard to ASCII case.
+    #[inline(always)]
+    pub(crate) fn push_folded(&mut self, field: &[u8]) {
+        let copy = self.append(field);
+        // Reading the copy back would wait for it to be written.
+        if field.iter().fold(false, |found, byte| found | byte.is_ascii_uppercase()) {
+            copy.make_ascii_lowercase();
+        }
+    }
+
+    /// Returns the field's copy.
+    #[inline(always)]
+    fn append(&mut self, field: &[u8]) -> &mut [u8] {
+        match &mut self.0 {
+            TinyVec::Inline(inline) if field.len() < inline.capacity() - inline.len() => {
+                let (start, end) = (inline.len() + 1, inline.len() + 1 + field.len());
+                inline.set_len(end);
+                inline[start - 1] = field.len() as u8;
+                if !field.is_empty() {
+                    inline[start..end].copy_from_slice(field);
+                }
+            }
+            _ => self.append_long(field),
+        }
+        let start = self.0.len() - field.len();
+        &mut self.0[start..]
+    }
+
+    #[inline(never)]
+    fn append_long(&mut self, field: &[u8]) {
+        if let TinyVec::Inline(inline) = &self.0 {
+            let mut heap = Vec::with_capacity(2 * inline.capacity() + field.len());
+            heap.extend_from_slice(inline);
+            self.0 = TinyVec::Heap(heap);
+        }
         match u8::try_from(field.len()) {
             Ok(short) if short < u8::MAX => self.0.push(short),
             _ => {
@@ -30,14 +66,6 @@ impl Key {
             }
         }
         self.0.extend_from_slice(field);
-    }
-
-    /// Appends one field without regard to ASCII case.
-    #[inline]
-    pub(crate) fn push_folded(&mut self, field: &[u8]) {
-        self.push(field);
-        let start = self.0.len() - field.len();
-        self.0[start..].make_ascii_lowercase();
     }
 
     #[inline]
@@ -89,6 +117,13 @@ impl Digest {
         &self.0
     }
 
+    /// In unpadded URL-safe base64.
+    pub(crate) fn text(&self) -> [u8; 43] {
+        let mut text = [0; 43];
+        let _ = URL_SAFE_NO_PAD.encode_slice(self.0, &mut text);
+        text
+    }
+
     /// The first `N` bytes.
     pub(crate) fn prefix<const N: usize>(&self) -> [u8; N] {
         std::array::from_fn(|index| self.0[index])
@@ -101,12 +136,6 @@ pub(crate) struct Address {
     pub(crate) key: Digest,
     /// The entries of one namespace are kept together, so that they can be dropped together.
     pub(crate) namespace: Option<Digest>,
-}
-
-impl fmt::Display for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Base64Display::new(&self.0, &URL_SAFE_NO_PAD).fmt(f)
-    }
 }
 
 #[cfg(test)]

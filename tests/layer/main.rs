@@ -4,6 +4,7 @@ mod bodies;
 mod conditional;
 mod contract;
 mod control;
+mod crowds;
 mod encoding;
 mod examples;
 mod freshness;

@@ -64,6 +64,11 @@ impl Client {
         self.session.read().clone().ok_or_else(|| StoreError::Unreachable("not connected to Redis".into()))
     }
 
+    /// Whether the server is known to be part of a cluster.
+    pub(super) fn is_sharded(&self) -> bool {
+        self.session.read().as_ref().is_some_and(|session| session.shards.is_cluster())
+    }
+
     /// Runs a call that a request may be waiting for.
     pub(super) async fn call(
         &self,

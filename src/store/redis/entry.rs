@@ -17,7 +17,7 @@ use crate::tally;
 impl Redis {
     /// Keys with one `slot` are on one shard.
     pub(super) fn key(&self, slot: &Digest, suffix: &str) -> Bytes {
-        format!("ttc:{}:{{{slot}}}{suffix}", self.name).into()
+        [b"ttc:", self.name.as_bytes(), b":{", &slot.text(), b"}", suffix.as_bytes()].concat().into()
     }
 
     fn namespace_keys(&self, namespace: &Digest) -> [Bytes; 2] {
@@ -37,16 +37,16 @@ impl Redis {
         let Some(namespace) = &at.namespace else {
             return self.eval(&script.on_keys, &["", ":lease"].map(|suffix| self.key(&at.key, suffix)), &args).await;
         };
-        args.push(at.key.to_string().into());
+        args.push(wire::bytes(&at.key.text()));
         self.eval(&script.on_fields, &self.namespace_keys(namespace), &args).await
     }
 
     pub(super) async fn try_get(&self, at: &Address) -> Result<Option<Bytes>, StoreError> {
         if at.namespace.is_some() {
-            let found = self.try_edit(at, Edit::Inspect).await?;
+            let found = Box::pin(self.try_edit(at, Edit::Inspect)).await?;
             return Ok(if let Edited::Found(value, _) = found { Some(value) } else { None });
         }
-        match self.send("GET", self.key(&at.key, "")).await {
+        match self.look_up(self.key(&at.key, "")).await {
             Ok(Value::Null) => Ok(None),
             Ok(value) => Ok(Some(value.into_bytes().unwrap_or_default())),
             Err(StoreError::Refused(cause)) if cause.starts_with("WRONGTYPE") => Ok(Some(Bytes::new())),

@@ -6,9 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use fred::types::Value;
-use parking_lot::Mutex;
-use tokio::sync::oneshot;
 
+use super::gather::Gather;
 use super::{Redis, script, wire};
 use crate::key::Digest;
 use crate::store::StoreError;
@@ -19,14 +18,18 @@ use crate::store::order::{Follow, Followed, ORDER_TTL, Order};
 const BATCH: usize = 128;
 
 type Write = (Digest, Follow);
-type Waiting = Vec<(Write, oneshot::Sender<Result<Edited, StoreError>>)>;
 
-#[derive(Default)]
 pub(super) struct Batches {
     /// Deletes, and sets. After a delete, Redis would take a value beyond `maxmemory`.
-    waiting: [Mutex<Waiting>; 2],
+    waiting: [Gather<Write, Edited>; 2],
     /// Whether Redis has refused keys of several slots. A plain URL may lead to a cluster too.
     is_sharded: AtomicBool,
+}
+
+impl Default for Batches {
+    fn default() -> Self {
+        Self { waiting: [Gather::new(BATCH), Gather::new(BATCH)], is_sharded: false.into() }
+    }
 }
 
 impl Redis {
@@ -43,24 +46,10 @@ impl Redis {
         self.follow_all(vec![write], None).await?.pop().ok_or_else(wire::unexpected)
     }
 
-    /// Each caller sends what is waiting by its next turn, which may be nothing.
     async fn follow_with_others(&self, write: Write) -> Result<Edited, StoreError> {
-        let (waiting, (sender, outcome)) =
-            (&self.batches.waiting[usize::from(write.1.value.is_some())], oneshot::channel());
-        waiting.lock().push((write, sender));
-        tokio::task::yield_now().await;
-        let (writes, senders): (Vec<_>, Vec<_>) = {
-            let mut waiting = waiting.lock();
-            let count = waiting.len().min(BATCH);
-            waiting.drain(..count).unzip()
-        };
-        if !writes.is_empty() {
-            match self.follow_all(writes, Some(&self.log[0])).await {
-                Ok(outcomes) => senders.into_iter().zip(outcomes).for_each(|(to, outcome)| _ = to.send(Ok(outcome))),
-                Err(error) => senders.into_iter().for_each(|to| _ = to.send(Err(error.clone()))),
-            }
-        }
-        outcome.await.unwrap_or_else(|_| Err(wire::unexpected()))
+        let batches = &self.batches.waiting[usize::from(write.1.value.is_some())];
+        let outcome = batches.join(write, |writes| self.follow_all(writes, Some(&self.log[0]))).await;
+        outcome.unwrap_or_else(|| Err(wire::unexpected()))
     }
 
     async fn follow_all(&self, writes: Vec<Write>, marks: Option<&Bytes>) -> Result<Vec<Edited>, StoreError> {

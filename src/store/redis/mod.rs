@@ -5,7 +5,9 @@ mod client;
 mod connection;
 mod entry;
 mod follow;
+mod gather;
 mod line;
+mod lookup;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod probes;
 mod request;
@@ -37,6 +39,7 @@ use crate::tag::Tag;
 
 pub(crate) struct Redis {
     client: Client,
+    lookups: lookup::Lookups,
     name: String,
     /// The marks, the stream and the members, in one hash slot.
     log: [Bytes; 3],
@@ -48,6 +51,7 @@ impl Redis {
     pub(crate) fn new(url: &str, name: &str, timeout: Duration) -> Result<Self, BuildError> {
         Ok(Self {
             client: Client::new(address::parse(url)?, timeout),
+            lookups: lookup::Lookups::default(),
             name: name.to_owned(),
             log: ["marks", "log", "members"].map(|part| format!("ttc:{name}:{{{name}}}:{part}").into()),
             batches: follow::Batches::default(),
@@ -68,10 +72,6 @@ impl Redis {
 
     async fn eval(&self, script: &Script, keys: &[Bytes], args: &[Value]) -> Result<Value, StoreError> {
         self.call(script.name, &keys[0], Request::script(script, keys, args)).await
-    }
-
-    async fn send(&self, command: &'static str, key: Bytes) -> Result<Value, StoreError> {
-        self.call(command, &key, Request::new(command, [Value::Bytes(key.clone())])).await
     }
 
     async fn try_append(&self, append: &Append) -> Result<Pulse, StoreError> {

@@ -79,6 +79,10 @@ impl Shards {
         self.lines.write().entry(key).or_insert_with(new).clone()
     }
 
+    pub(super) fn is_cluster(&self) -> bool {
+        !self.map.read().is_empty()
+    }
+
     fn owner(&self, key: &[u8]) -> Arc<Endpoint> {
         let map = self.map.read();
         if map.is_empty() {
