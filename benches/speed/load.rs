@@ -103,11 +103,16 @@ impl Load {
         app.ready().await.unwrap().call(request).await.unwrap()
     }
 
+    /// The path of request number `turn` of the sequence.
+    #[inline]
+    pub fn path(&self, turn: usize) -> &str {
+        &self.paths[self.order[turn % self.order.len()] as usize]
+    }
+
     /// Sends request number `turn` of the sequence.
     #[inline]
     pub async fn step<S: App>(&self, app: &mut S, turn: usize) {
-        let path = &self.paths[self.order[turn % self.order.len()] as usize];
-        let mut body = std::pin::pin!(self.send(app, path).await.into_body());
+        let mut body = std::pin::pin!(self.send(app, self.path(turn)).await.into_body());
         while let Some(frame) = body.frame().await {
             black_box(frame.unwrap());
         }
@@ -139,7 +144,12 @@ impl Load {
 
     /// The same with a warm cache, checking that the origin is not called.
     pub fn time_hits<S: App>(&self, mut app: S, site: &'static Site) -> Sampler {
-        RUNTIME.block_on(self.warm(&mut app, site));
+        RUNTIME.block_on(async {
+            self.warm(&mut app, site).await;
+            for turn in 0..self.order.len() {
+                self.step(&mut app, turn).await;
+            }
+        });
         only_hits(site, self.time(app))
     }
 }

@@ -18,17 +18,19 @@ mod ratio;
 #[path = "../../tests/support/redis.rs"]
 mod redis_server;
 mod report;
+mod typed;
 mod wire;
 
 use report::Report;
 
 type Group = fn(&Report);
 
-const GROUPS: [(&str, Group); 7] = [
+const GROUPS: [(&str, Group); 8] = [
     ("hits", hits::run),
     ("breadth", breadth::run),
     ("ratio", ratio::run),
     ("l2", l2::run),
+    ("typed", typed::run),
     ("latency", latency::run),
     ("fleet", fleet::run),
     ("wire", wire::run),

@@ -29,8 +29,7 @@ impl Engine {
                 && let Ok(entry) = entry.clone().downcast::<Entry<V>>()
             {
                 let (standing, bytes) = (self.ledger.judge_copy(&entry.provenance, now), entry.weight());
-                found
-                    .push((key.clone(), Hit::new(entry, Source::L1, standing, now).map(|hit| Sighting { hit, bytes })));
+                found.push((key.into(), Hit::new(entry, Source::L1, standing, now).map(|hit| Sighting { hit, bytes })));
             }
         });
         found

@@ -1,7 +1,5 @@
 //! Makes one client's response from a stored one: its form, its age, a 304 or a range.
 
-use std::sync::LazyLock;
-
 use bytes::Bytes;
 use http::header::{
     AGE, CONTENT_ENCODING, CONTENT_LANGUAGE, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, HeaderMap, HeaderValue,
@@ -9,10 +7,15 @@ use http::header::{
 };
 use http::response::Parts;
 use http::{Method, Response, StatusCode};
+use http_body::Body;
 
+use super::body::ResponseBody;
+use super::front::Reply;
+use super::label::Label;
 use super::policy::conditional::{self, Portion};
 use super::policy::fields::Role;
 use super::policy::request::Facts;
+use super::ready::number;
 use super::stored::{Form, Stored};
 use crate::clock::Moment;
 use crate::engine::Entry;
@@ -36,30 +39,55 @@ impl Client<'_> {
         if self.wants_range() { Form::Identity } else { stored.form(self.facts.accepts) }
     }
 
-    /// The answer, labelled as an L1 hit. `None` if the body has yet to be inflated.
+    /// `None` if it has yet to be inflated.
     #[inline]
-    pub(super) fn answer(&self, entry: &Entry<Stored>, now: Moment) -> Option<Response<Bytes>> {
+    pub(super) fn body<'s>(&self, stored: &'s Stored) -> Option<&'s Bytes> {
+        static NONE: Bytes = Bytes::new();
+        if self.method == Method::HEAD { Some(&NONE) } else { stored.body(self.form(stored)) }
+    }
+
+    /// Leaves in `response` the answer from an entry that L1 will serve again and again, and returns
+    /// the size of its body. `None` if the body has yet to be inflated.
+    #[inline(always)]
+    pub(super) fn answer_from_l1<R: Body>(
+        &self,
+        entry: &Entry<Stored>,
+        now: Moment,
+        response: &mut Option<Reply<R>>,
+    ) -> Option<usize> {
         let stored = &entry.value;
-        let form = self.form(stored);
-        let body = if self.method == Method::HEAD { Bytes::new() } else { stored.body(form)?.clone() };
-        let mut response = Response::new(body);
+        let (ready, body) = (stored.ready(self.form(stored)), self.body(stored)?);
+        let response = response.insert(Response::default());
         *response.status_mut() = stored.status;
-        *response.headers_mut() = stored.prepared(form).clone();
-        let age = entry.age(now).saturating_add(stored.terms.initial_age).as_secs();
+        let mut body = ready.send(body, response.headers_mut());
+        let age = age(entry, now);
         if age > 0
             && let Some(value) = response.headers_mut().get_mut(AGE)
         {
-            *value = seconds(age);
+            *value = number(age);
         }
-        Some(self.narrow(response))
+        if self.facts.has(Role::Conditional) || self.facts.has(Role::Range) {
+            let head;
+            (head, body) = self.narrow(std::mem::take(response).map(|_| body)).into_parts();
+            *response = Response::from_parts(head, ResponseBody::default());
+        }
+        let len = body.len();
+        *response.body_mut() = ResponseBody::whole(body);
+        Some(len)
+    }
+
+    /// The answer from any entry.
+    pub(super) fn answer(&self, entry: &Entry<Stored>, body: Bytes, label: Label, now: Moment) -> Response<Bytes> {
+        let mut response = Response::new(body);
+        *response.status_mut() = entry.value.status;
+        *response.headers_mut() = entry.value.described(self.form(&entry.value));
+        response.headers_mut().insert(AGE, number(age(entry, now)));
+        label.replace(response.headers_mut());
+        self.narrow(response)
     }
 
     /// Applies the client's conditions and range to a whole response.
-    #[inline]
     pub(super) fn narrow(&self, response: Response<Bytes>) -> Response<Bytes> {
-        if !self.facts.has(Role::Conditional) && !self.facts.has(Role::Range) {
-            return response;
-        }
         let (mut head, mut body) = response.into_parts();
         if self.already_has(&mut head) {
             body = Bytes::new();
@@ -94,27 +122,21 @@ impl Client<'_> {
                 (format!("bytes */{len}"), Bytes::new())
             }
         };
-        head.headers.insert(CONTENT_LENGTH, part.len().into());
+        head.headers.insert(CONTENT_LENGTH, number(part.len() as u64));
         head.headers.extend(HeaderValue::try_from(range).map(|range| (CONTENT_RANGE, range)));
         part
     }
+}
+
+/// In seconds.
+#[inline]
+fn age(entry: &Entry<Stored>, now: Moment) -> u64 {
+    entry.age(now).saturating_add(entry.value.terms.initial_age).as_secs()
 }
 
 fn without_content(head: &mut Parts, status: StatusCode) {
     head.status = status;
     for name in [CONTENT_LENGTH, CONTENT_TYPE, CONTENT_ENCODING, CONTENT_LANGUAGE, TRANSFER_ENCODING] {
         head.headers.remove(name);
-    }
-}
-
-/// A number as a header value. Those of up to four digits need no allocation.
-#[inline]
-fn seconds(number: u64) -> HeaderValue {
-    const DIGITS: usize = 4;
-    static TABLE: LazyLock<String> = LazyLock::new(|| (0..10_000).map(|number| format!("{number:DIGITS$}")).collect());
-    let start = usize::try_from(number).unwrap_or(usize::MAX).saturating_mul(DIGITS);
-    match TABLE.get(start..start.saturating_add(DIGITS)) {
-        Some(text) => HeaderValue::from_static(text.trim_ascii_start()),
-        None => number.into(),
     }
 }

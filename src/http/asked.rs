@@ -108,13 +108,10 @@ impl Asked {
     /// Makes sure that `entry` has the body that this client needs. `None` if it is damaged.
     pub(super) async fn body(&self, entry: &Arc<Entry<Stored>>) -> Option<Bytes> {
         let stored = &entry.value;
-        if self.method == Method::HEAD {
-            return Some(Bytes::new());
-        }
-        if let Some(body) = stored.body(self.client().form(stored)) {
+        if let Some(body) = self.client().body(stored) {
             return Some(body.clone());
         }
-        let body = stored.inflate().await.cloned();
+        let body = Box::pin(stored.inflate()).await.cloned();
         self.engine().counters.add(Count::L2Damaged, body.is_none().into());
         self.engine().reweigh(&self.place.key, entry);
         body
@@ -122,9 +119,8 @@ impl Asked {
 
     /// `None` if the entry is damaged.
     pub(super) async fn answer(&self, entry: &Arc<Entry<Stored>>, label: Label) -> Option<Response<Bytes>> {
-        self.body(entry).await?;
-        let mut response = self.client().answer(entry, self.engine().clock.now())?;
-        label.replace(response.headers_mut());
+        let body = self.body(entry).await?;
+        let response = self.client().answer(entry, body, label, self.engine().clock.now());
         self.count(label, response.body().len());
         Some(response)
     }

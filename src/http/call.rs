@@ -56,7 +56,7 @@ impl Call {
     }
 
     /// Sends on a response that is not stored, once what it invalidates has been.
-    pub(super) async fn pass<T>(mut self, mut response: Response<T>, label: Label) -> Response<T> {
+    pub(super) async fn pass<T>(&mut self, mut response: Response<T>, label: Label) -> Response<T> {
         let mut tags = self.written(Outcome::of(response.status()), Some(response.headers()));
         tags.extend(self.wishes.purge.marks());
         if !tags.is_empty() {

@@ -35,7 +35,7 @@ pub(super) enum Conditions {
     Replaced(Bytes),
 }
 
-/// A request that the handler has.
+/// A request that the handler has. It is large, and so goes about in a box.
 pub(super) struct Pending {
     pub(super) asked: Asked,
     pub(super) turn: Turn,
@@ -47,7 +47,7 @@ pub(super) struct Pending {
 
 impl Pending {
     pub(super) async fn settle<R: SendBody, E>(
-        mut self,
+        mut self: Box<Self>,
         response: impl Future<Output = Result<Response<R>, E>>,
     ) -> Result<Reply<R>, E> {
         let result = self.call.receive(response.await);
@@ -137,29 +137,29 @@ impl Pending {
     }
 
     /// Sends on a response that is not stored.
-    async fn decline<R: SendBody>(self, head: Parts, body: ResponseBody<R>, reason: Reason) -> Reply<R> {
+    async fn decline<R: SendBody>(mut self: Box<Self>, head: Parts, body: ResponseBody<R>, reason: Reason) -> Reply<R> {
         let is_typical = !matches!(reason, Reason::Head | Reason::Client) && !self.is_clients_own(&head);
-        let Self { asked, turn, call, old, conditions, .. } = self;
+        let (asked, turn) = (&self.asked, self.turn);
         // These pass, and are no reason to drop what is stored.
         if head.status.is_server_error() || matches!(head.status.as_u16(), 408 | 429) {
             turn.fail();
         } else if is_typical {
-            turn.withhold(&asked, old.as_ref());
+            turn.withhold(asked, self.old.as_ref());
         }
-        if call.is_mine() {
+        if self.call.is_mine() {
             asked.engine().count_l1_miss(asked.place.tiers);
         }
-        call.pass(conditions.apply(&asked, head, body), Label::Pass(reason)).await
+        self.call.pass(self.conditions.apply(asked, head, body), Label::Pass(reason)).await
     }
 
-    async fn store<R: SendBody>(self, mut head: Parts, body: R, admitted: Admitted) -> Reply<R> {
+    async fn store<R: SendBody>(self: Box<Self>, mut head: Parts, body: R, admitted: Admitted) -> Reply<R> {
         let mut collector = Collector::new(body, &head.headers, self.asked.front.policy.max_body, self.asked.engine());
         let chunks = match collector.drain().await {
             Drained::Whole(chunks) => chunks,
             Drained::Refused(reason) => return self.decline(head, collector.give_up(), reason).await,
             Drained::Unfinished => return self.store_later(head, collector, admitted),
         };
-        let Self { asked, turn, old, .. } = self;
+        let Self { asked, turn, old, .. } = *self;
         let (mut body, entry) = admitted.commit_body(&asked, turn.claim(&asked, old.as_ref()), chunks).await;
         if let Some(entry) = entry {
             let form = asked.client().form(&entry.value);
@@ -195,7 +195,7 @@ impl Pending {
             // The map may have no room for the headers that describe the body.
             head.headers = stored.headers();
         }
-        let Self { asked, turn, call, .. } = self;
+        let Self { asked, turn, mut call, .. } = self;
         stored.describe(asked.client().form(stored), &mut head.headers);
         match admitted {
             Ok(admitted) => {

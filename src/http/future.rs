@@ -4,29 +4,32 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::Response;
 use http_body::Body;
 
 use super::body::ResponseBody;
-use super::front::{Reply, reply};
+use super::front::Reply;
 
 /// The future of [`CacheService`](crate::CacheService). An L1 hit is ready at once and is not
 /// boxed.
 pub struct ResponseFuture<B: Body, E>(State<B, E>);
 
 enum State<B: Body, E> {
-    Ready(Option<Response<Bytes>>),
+    Ready(Option<Reply<B>>),
     Later(BoxFuture<'static, Result<Reply<B>, E>>),
 }
 
+/// The body is only ever moved out, never polled here.
+impl<B: Body, E> Unpin for ResponseFuture<B, E> {}
+
 impl<B: Body, E> ResponseFuture<B, E> {
     #[inline]
-    pub(super) fn ready(response: Response<Bytes>) -> Self {
-        Self(State::Ready(Some(response)))
+    pub(super) fn ready(response: Option<Reply<B>>) -> Self {
+        Self(State::Ready(response))
     }
 
+    #[inline]
     pub(super) fn later(future: impl Future<Output = Result<Reply<B>, E>> + Send + 'static) -> Self {
         Self(State::Later(Box::pin(future)))
     }
@@ -38,9 +41,7 @@ impl<B: Body, E> Future for ResponseFuture<B, E> {
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match &mut self.0 {
-            State::Ready(response) => {
-                response.take().map_or(Poll::Pending, |response| Poll::Ready(Ok(reply(response))))
-            }
+            State::Ready(response) => response.take().map_or(Poll::Pending, |response| Poll::Ready(Ok(response))),
             State::Later(future) => future.as_mut().poll(cx),
         }
     }

@@ -23,6 +23,8 @@ mod failures;
 mod fill;
 mod front;
 mod future;
+#[cfg(test)]
+mod golden;
 #[cfg(feature = "axum")]
 pub(crate) mod inspect;
 mod label;
@@ -35,6 +37,7 @@ mod parts;
 mod policy;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod probes;
+mod ready;
 mod request_body;
 mod route;
 mod service;

@@ -49,6 +49,6 @@ impl<S: Handler<B>, B: Send> Origin<S, B> {
         let sent = asked.engine().clock.now();
         let span = watch::load_span(asked.engine(), &self.head);
         let response = span.in_scope(|| self.inner.call(Request::from_parts(self.head, self.body))).instrument(span);
-        Pending { asked, turn, old, call, conditions, sent }.settle(response).await
+        Box::new(Pending { asked, turn, old, call, conditions, sent }).settle(response).await
     }
 }

@@ -153,7 +153,9 @@ fn payloads(input: &[u8]) {
     assert!(stored.weight() > 0);
     assert!(plain_body(&stored).is_none_or(|body| body.len() == stored.content.plain_len()));
     for form in [Form::Identity, Form::Gzip] {
-        assert!(stored.prepared(form).contains_key("x-cache"));
+        let mut sent = HeaderMap::new();
+        stored.ready(form).send(&Bytes::new(), &mut sent);
+        assert!(sent.contains_key("x-cache"));
     }
 }
 

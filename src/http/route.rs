@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use http::request::Parts;
-use http::{Method, Request, Response, Version};
+use http::{Method, Request, Version};
 use http_body::Body;
 
 use super::answer::Client;
@@ -13,10 +12,10 @@ use super::body::ResponseBody;
 use super::call::Call;
 use super::exchange::{MAX_SIGNPOSTS, exchange};
 use super::fill::{Conditions, Pending};
-use super::front::{Front, Handler, take_ready};
+use super::front::{Front, Handler, Reply, take_ready};
 use super::future::ResponseFuture;
 use super::label::Label;
-use super::nesting::Nesting;
+use super::nesting::{self, Nesting};
 use super::orders::Bypass;
 use super::origin::Origin;
 use super::policy::directives::{Directives, Flag};
@@ -47,7 +46,8 @@ pub(super) struct Routed<B> {
 }
 
 enum Peek {
-    Hit(Response<Bytes>, Route),
+    /// With the size of the body.
+    Hit(Route, usize),
     /// L1 has something that needs more than a copy: inflating, refreshing or revalidating.
     Usable,
     /// It has another variant, and the key has moved on.
@@ -55,7 +55,7 @@ enum Peek {
     Nothing,
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn route<S: Handler<B>, B: Body + Send + 'static>(
     front: &Arc<Front>,
     inner: &mut S,
@@ -69,9 +69,10 @@ pub(super) fn route<S: Handler<B>, B: Body + Send + 'static>(
     let now = engine.clock.now();
     let start = place.key.as_bytes().len();
     if !request.nesting.mode.refresh && !facts.has(Role::CacheControl) {
-        match request.peek(front, &mut place, now) {
-            Peek::Hit(response, route) => {
-                watch::instant_hit(engine, route, &place, now, response.body().len());
+        let mut response = None;
+        match request.peek(front, &mut place, now, &mut response) {
+            Peek::Hit(route, bytes) => {
+                watch::instant_hit(engine, route, &place, now, bytes);
                 return ResponseFuture::ready(response);
             }
             Peek::Nothing if engine.notes.has(&place.key, audience(facts), now) => {
@@ -81,12 +82,25 @@ pub(super) fn route<S: Handler<B>, B: Body + Send + 'static>(
         }
     }
     place.key.truncate(start);
+    go_on(front, inner, request, place, now)
+}
+
+/// Hands a request that L1 could not answer to [`exchange`].
+#[inline(never)]
+fn go_on<S: Handler<B>, B: Send + 'static>(
+    front: &Arc<Front>,
+    inner: &mut S,
+    mut request: Routed<B>,
+    place: Place,
+    now: Moment,
+) -> ResponseFuture<S::Body, S::Error> {
     let headers = std::mem::take(&mut request.head.headers);
     let asked = request.asked(front, headers, place, now);
     ResponseFuture::later(exchange(asked, Origin { inner: take_ready(inner), head: request.head, body: request.body }))
 }
 
 /// Sends a request to the handler without looking in the cache or storing its response.
+#[inline(never)]
 pub(super) fn forward<S: Handler<B>, B>(
     front: &Arc<Front>,
     inner: &mut S,
@@ -104,6 +118,7 @@ pub(super) fn forward<S: Handler<B>, B>(
 
 /// Sends a request that is known to be uncacheable to the handler, and stores the response if it
 /// turns out otherwise.
+#[inline(never)]
 fn direct<S: Handler<B>, B>(
     front: &Arc<Front>,
     inner: &mut S,
@@ -115,7 +130,7 @@ fn direct<S: Handler<B>, B>(
     let turn = Turn::Unclaimed(front.engine().start_load(now));
     let call = Call::begin(front.clone(), &mut request.head, request.facts, request.nesting, asked.trip.route);
     let response = inner.call(Request::from_parts(request.head, request.body));
-    let pending = Pending { asked, turn, old: None, call, conditions: Conditions::Passed, sent: now };
+    let pending = Box::new(Pending { asked, turn, old: None, call, conditions: Conditions::Passed, sent: now });
     ResponseFuture::later(pending.settle(response))
 }
 
@@ -126,9 +141,9 @@ impl<B> Routed<B> {
         Asked { front: front.clone(), method, uri, headers, facts: self.facts, nesting: self.nesting, place, trip }
     }
 
-    /// Follows the variants in L1.
-    #[inline]
-    fn peek(&self, front: &Front, place: &mut Place, now: Moment) -> Peek {
+    /// Follows the variants in L1. A hit is left in `response`, which saves moving it about.
+    #[inline(always)]
+    fn peek<R: Body>(&self, front: &Front, place: &mut Place, now: Moment, response: &mut Option<Reply<R>>) -> Peek {
         let engine = front.engine();
         if !engine.uses_l1(place.tiers) {
             return Peek::Nothing;
@@ -141,9 +156,10 @@ impl<B> Routed<B> {
                     return Peek::Signpost;
                 }
                 match freshness {
-                    Some(Freshness::Fresh) => client.answer(entry, now).map_or(Peek::Usable, |response| {
-                        Peek::Hit(response, watch::route_of_entry(&entry.value.route, engine, &self.head))
-                    }),
+                    Some(Freshness::Fresh) => match client.answer_from_l1(entry, now, response) {
+                        Some(bytes) => Peek::Hit(watch::route_of_entry(&entry.value.route, engine, &self.head), bytes),
+                        None => Peek::Usable,
+                    },
                     Some(_) => Peek::Usable,
                     None => Peek::Nothing,
                 }
@@ -176,8 +192,11 @@ impl<B: Body> Routed<B> {
             key.push(digest.as_bytes());
         }
         policy.key_parts.iter().for_each(|part| key.push(part(head).as_bytes()));
-        if let Some(partition) = &policy.partition {
-            let name = partition(head).filter(|name| !name.is_empty());
+        if self.nesting.depth > 0 {
+            nesting::inherit(head, key, &mut self.facts);
+        }
+        if policy.partition.is_some() {
+            let name = policy.user(head);
             key.push(name.as_deref().unwrap_or_default().as_bytes());
             if let Some(name) = name {
                 place.partition = Some(Tag::partition(&name));

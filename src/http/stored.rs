@@ -6,17 +6,15 @@ use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bytes::Bytes;
 use http::StatusCode;
-use http::header::{
-    ACCEPT_ENCODING, AGE, CONTENT_ENCODING, CONTENT_LENGTH, ETAG, HeaderMap, HeaderName, HeaderValue, VARY,
-};
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, ETAG, HeaderMap, HeaderName, HeaderValue, VARY};
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
-use super::label::Label;
 use super::policy::admission::Terms;
 use super::policy::conditional;
 use super::policy::encoding::{self, Accepts};
-use crate::engine::{Payload, Source};
+use super::ready::{Ready, number};
+use crate::engine::Payload;
 use crate::key::Digest;
 use crate::offload::offload;
 use crate::traffic::Route;
@@ -24,8 +22,8 @@ use crate::{gzip, list};
 
 /// The headers that the cache may add to the handler's.
 const ADDED_FIELDS: usize = 7;
-/// What a header line costs in a map, besides its bytes.
-const FIELD_OVERHEAD: usize = 160;
+/// What those cost in a form that is ready to send.
+const ADDED_WEIGHT: usize = 192;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Coding {
@@ -94,8 +92,8 @@ pub(super) struct Stored {
     pub(super) content: Content,
     pub(super) route: OnceLock<Route>,
     fields: Bytes,
-    /// For each [`Form`], the headers of an L1 hit.
-    prepared: [OnceLock<HeaderMap>; 2],
+    /// For each [`Form`], once L1 has served it.
+    ready: [OnceLock<Ready>; 2],
     /// The identity form of a compressed body, once a client has asked for it.
     inflated: OnceCell<Bytes>,
 }
@@ -122,7 +120,7 @@ impl Stored {
                 content,
                 route: OnceLock::new(),
                 fields,
-                prepared: Default::default(),
+                ready: Default::default(),
                 inflated,
             },
             payload,
@@ -137,7 +135,7 @@ impl Stored {
             content: Content { bytes: payload.slice_ref(body), coding: head.coding, hash: head.body_hash },
             route: OnceLock::new(),
             fields: payload.slice_ref(head.fields),
-            prepared: Default::default(),
+            ready: Default::default(),
             inflated: OnceCell::new(),
         })
     }
@@ -183,39 +181,45 @@ impl Stored {
         headers
     }
 
-    /// The headers of an L1 hit, apart from the value of `Age`.
+    /// The same, made true of `form`.
+    pub(super) fn described(&self, form: Form) -> HeaderMap {
+        let mut headers = self.headers();
+        self.describe(form, &mut headers);
+        headers
+    }
+
     #[inline]
-    pub(super) fn prepared(&self, form: Form) -> &HeaderMap {
-        self.prepared[form as usize].get_or_init(|| {
-            let mut headers = self.headers();
-            self.describe(form, &mut headers);
-            headers.insert(AGE, HeaderValue::from_static("0"));
-            Label::Hit(Source::L1).replace(&mut headers);
-            headers
-        })
+    pub(super) fn ready(&self, form: Form) -> &Ready {
+        self.ready[form as usize].get_or_init(|| Ready::new(&self.described(form)))
     }
 
     /// Makes the handler's headers true of `form`.
     pub(super) fn describe(&self, form: Form, headers: &mut HeaderMap) {
-        if let Some(hash) = self.content.hash
-            && let Ok(tag) = HeaderValue::try_from(format!("\"{}\"", URL_SAFE_NO_PAD.encode(hash)))
-        {
-            headers.insert(ETAG, tag);
+        let etag = match self.content.hash {
+            Some(hash) => made_etag(hash, form),
+            None => headers.get(ETAG).filter(|_| form == Form::Gzip).and_then(conditional::gzip_etag),
+        };
+        if let Some(etag) = etag {
+            headers.insert(ETAG, etag);
         }
         if self.offers_gzip() && !list::items(&list::field(headers, VARY)).any(|name| ACCEPT_ENCODING == name) {
-            headers.append(VARY, HeaderValue::from_static("accept-encoding"));
+            headers.append(VARY, const { HeaderValue::from_static("accept-encoding") });
         }
         if form == Form::Gzip {
-            headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
-            if let Some(tag) = headers.get(ETAG).and_then(conditional::gzip_etag) {
-                headers.insert(ETAG, tag);
-            }
+            headers.insert(CONTENT_ENCODING, const { HeaderValue::from_static("gzip") });
         }
         if self.status != StatusCode::NO_CONTENT {
             let len = if form == Form::Gzip { self.content.bytes.len() } else { self.content.plain_len() };
-            headers.insert(CONTENT_LENGTH, len.into());
+            headers.insert(CONTENT_LENGTH, number(len as u64));
         }
     }
+}
+
+fn made_etag(hash: [u8; 15], form: Form) -> Option<HeaderValue> {
+    let mut text = [0; 20];
+    URL_SAFE_NO_PAD.encode_slice(hash, &mut text).ok()?;
+    let suffix = if form == Form::Gzip { conditional::GZIP_SUFFIX } else { "" };
+    HeaderValue::from_maybe_shared(Bytes::from([b"\"", &text[..], suffix.as_bytes(), b"\""].concat())).ok()
 }
 
 impl Payload for Stored {
@@ -228,6 +232,6 @@ impl Payload for Stored {
             + self.fields.len()
             + self.terms.selector.weight()
             + self.terms.remarks.weight()
-            + forms * (lines + ADDED_FIELDS) * FIELD_OVERHEAD
+            + forms * (lines * Ready::LINE_WEIGHT + ADDED_WEIGHT)
     }
 }

@@ -67,13 +67,21 @@ async fn age_counts_the_date_the_handlers_delay_and_the_time_held() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_hit_has_an_age_a_date_and_an_etag_and_no_browser_lifetime() {
+async fn a_hit_keeps_the_date_that_its_other_dates_are_reckoned_from() {
+    for (name, offset) in [("expires", 600), ("last-modified", -600)] {
+        let rig = Rig::sending(&[(name, &date(offset))]);
+        rig.get("/p").await;
+        assert!(httpdate::parse_http_date(get("/p").to(&rig).await.header("date")).is_ok());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hit_has_an_age_and_an_etag_and_no_browser_lifetime() {
     let rig = Rig::new(|call| response(200, &[], call.request.uri().path().to_owned()));
     let mut etags = Vec::new();
     for uri in ["/a", "/a?again", "/b"] {
         let (miss, hit) = (get(uri).to(&rig).await, get(uri).to(&rig).await);
         assert_eq!((hit.header("age"), hit.header("cache-control"), hit.header("expires")), ("0", "", ""));
-        assert!(httpdate::parse_http_date(hit.header("date")).is_ok());
         assert_eq!(miss.header("etag"), hit.header("etag"));
         etags.push(hit.header("etag").to_owned());
     }

@@ -82,3 +82,23 @@ async fn a_write_through_a_layer_of_another_cache_still_invalidates() {
     ask("PUT", "/todos/1").to(&app).await;
     assert_eq!(see(&app, get("/todos")).await, "MISS v2");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_inner_layer_keeps_apart_what_an_outer_one_would_have() {
+    type Configure = fn(CacheLayer) -> CacheLayer;
+    let table: [(Configure, _); 3] = [
+        (|layer| layer.key_part(|request| user(request).unwrap()), ["MISS 1", "MISS 2", "HIT-L1 1"]),
+        (|layer| layer.partition(user), ["PASS:credentials 1", "PASS:credentials 2", "PASS:credentials 3"]),
+        (
+            |layer| layer.credential_headers([http::header::USER_AGENT]),
+            ["PASS:credentials 1", "PASS:credentials 2", "PASS:credentials 3"],
+        ),
+    ];
+    for (configure, expected) in table {
+        let rig = stack(Rig::sending(&[("cache-control", "max-age=60")]), |app| app);
+        let rig = Rig { app: authenticated(rig.app.layer(configure(CacheLayer::new(rig.cache.clone())))), ..rig };
+        for (name, expected) in ["ada", "bo", "ada"].into_iter().zip(expected) {
+            assert_eq!(rig.see(as_user(name)).await, expected);
+        }
+    }
+}

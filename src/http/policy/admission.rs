@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use http::StatusCode;
 use http::header::{
-    AGE, CACHE_CONTROL, CACHE_STATUS, CONNECTION, DATE, HeaderMap, HeaderName, HeaderValue, PROXY_AUTHORIZATION,
-    SET_COOKIE, TRAILER,
+    AGE, CACHE_CONTROL, CACHE_STATUS, CONNECTION, DATE, EXPIRES, HeaderMap, HeaderName, HeaderValue, LAST_MODIFIED,
+    PROXY_AUTHORIZATION, SET_COOKIE, TRAILER,
 };
 use serde::{Deserialize, Serialize};
 
@@ -161,8 +161,10 @@ impl Policy {
         };
         let fields = response.headers.iter().filter(|(name, _)| is_replayed(name));
         let mut headers: HeaderMap = fields.map(|(name, value)| (name.clone(), value.clone())).collect();
-        // RFC 9110 section 6.6.1.
-        if !headers.contains_key(DATE) {
+        // RFC 9110 section 6.6.1. Where nothing is reckoned from it, the server's own does as well.
+        let needs_date =
+            self.preset == Preset::Rfc9111 || headers.contains_key(EXPIRES) || headers.contains_key(LAST_MODIFIED);
+        if needs_date && !headers.contains_key(DATE) {
             headers.extend(HeaderValue::try_from(httpdate::fmt_http_date(response.received)).map(|date| (DATE, date)));
         }
         headers

@@ -13,7 +13,7 @@ use super::encoding::DIGESTS;
 use crate::list;
 
 /// Ends the entity tag of a gzip form that the cache made.
-const GZIP_SUFFIX: &str = "+gzip";
+pub(in crate::http) const GZIP_SUFFIX: &str = "+gzip";
 
 pub(in crate::http) fn gzip_etag(identity: &HeaderValue) -> Option<HeaderValue> {
     let identity = identity.as_bytes().trim_ascii();

@@ -1,6 +1,6 @@
 //! When a body is compressed, and who receives it that way.
 
-use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, HeaderMap};
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue};
 
 /// The best form of a body that a client takes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -13,6 +13,13 @@ pub(in crate::http) enum Accepts {
 impl Accepts {
     /// Gzip if it is acceptable and identity is not preferred.
     pub(super) fn of(request: &HeaderMap) -> Self {
+        let mut lines = request.get_all(ACCEPT_ENCODING).iter().map(HeaderValue::as_bytes);
+        // What nearly every client sends.
+        if let (Some([b'g', b'z', b'i', b'p', rest @ ..]), None) = (lines.next(), lines.next())
+            && (rest.is_empty() || (rest[0] == b',' && !rest.contains(&b';')))
+        {
+            return Self::Gzip;
+        }
         let (mut gzip, mut any, mut identity) = (None, None, None);
         for item in request.get_all(ACCEPT_ENCODING).iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b','))
         {

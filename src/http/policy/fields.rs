@@ -31,6 +31,12 @@ pub(in crate::http) enum Role {
 }
 
 const NAMES: &[(Role, &str)] = &[
+    // These would get the same roles unlisted, only more slowly.
+    (Role::Counted, "accept accept-language origin content-type"),
+    (
+        Role::Harmless,
+        "sec-fetch-dest sec-fetch-mode sec-fetch-site sec-fetch-user sec-ch-ua sec-ch-ua-mobile sec-ch-ua-platform",
+    ),
     (Role::Host, "host"),
     (Role::Forwarded, "forwarded x-forwarded-host x-forwarded-proto"),
     (Role::Authorization, "authorization"),

@@ -96,6 +96,11 @@ impl Policy {
         }
     }
 
+    /// The name of the request's partition.
+    pub(super) fn user(&self, request: &Parts) -> Option<String> {
+        self.partition.as_ref()?(request).filter(|name| !name.is_empty())
+    }
+
     /// Part of every key, so that a layer never serves what one with laxer rules stored: on
     /// another router, or before a deploy that added a credential header.
     pub(super) fn fingerprint(&self, version: &str) -> [u8; 12] {

@@ -3,7 +3,8 @@
 use std::sync::OnceLock;
 
 use http::header::{
-    ACCEPT, ACCEPT_CHARSET, ACCEPT_ENCODING, ACCEPT_LANGUAGE, CONTENT_ENCODING, COOKIE, HeaderMap, HeaderName, VARY,
+    ACCEPT, ACCEPT_CHARSET, ACCEPT_ENCODING, ACCEPT_LANGUAGE, CONTENT_ENCODING, COOKIE, HeaderMap, HeaderName,
+    HeaderValue, VARY,
 };
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -43,23 +44,11 @@ impl Rule {
         Ok(Self { dependence, vary })
     }
 
-    /// The names of the headers that count in this request, in order.
     #[inline]
-    pub(in crate::http) fn names<'a>(
-        &'a self,
-        request: &'a HeaderMap,
-        policy: &Policy,
-    ) -> SmallVec<[&'a HeaderName; 8]> {
-        let mut names: SmallVec<[&HeaderName; 8]> = self.vary.iter().collect();
-        if self.dependence == Dependence::Assumed {
-            let counts = |name: &&HeaderName| {
-                matches!(policy.roles.of(name), Role::Counted | Role::Authorization | Role::Cookie | Role::Credential)
-            };
-            names.extend(request.keys().filter(counts));
-            names.sort_unstable_by_key(|name| name.as_str());
-            names.dedup();
-        }
-        names
+    fn counts(&self, name: &HeaderName, policy: &Policy) -> bool {
+        let is_assumed =
+            || matches!(policy.roles.of(name), Role::Counted | Role::Authorization | Role::Cookie | Role::Credential);
+        self.vary.contains(name) || (self.dependence == Dependence::Assumed && is_assumed())
     }
 
     #[inline]
@@ -75,37 +64,46 @@ impl Rule {
 
     /// The names and values of the headers that count. Spellings that HTTP defines as equal give
     /// equal bytes.
-    fn select(&self, request: &HeaderMap, policy: &Policy) -> Key {
-        let mut selection = Key::default();
-        let mut value = SmallVec::<[u8; 256]>::new();
-        for name in self.names(request, policy) {
-            let mut pieces = 0;
-            let mut add = |separator: &[u8], piece: &[u8]| {
-                value.extend_from_slice(if pieces > 0 { separator } else { &[] });
-                value.extend_from_slice(piece.trim_ascii());
-                pieces += 1;
-            };
-            let is_caseless = [ACCEPT_ENCODING, ACCEPT_LANGUAGE, ACCEPT_CHARSET].contains(name);
-            for line in request.get_all(name) {
-                if name == COOKIE {
-                    policy.cookies(line).for_each(|pair| add(b";", pair));
-                } else if is_caseless || name == ACCEPT {
-                    line.as_bytes().split(|byte| *byte == b',').for_each(|item| add(b",", item));
-                } else {
-                    add(b", ", line.as_bytes());
-                }
+    fn select(&self, request: &HeaderMap, policy: &Policy, selection: &mut Key) {
+        let mut lines = SmallVec::<[(&HeaderName, &HeaderValue); 8]>::new();
+        for (name, value) in request {
+            if self.counts(name, policy) {
+                lines.push((name, value));
             }
-            if is_caseless {
-                value.make_ascii_lowercase();
-            }
-            if pieces > 0 {
-                selection.push(name.as_str().as_bytes());
-                selection.push(&value);
-            }
-            value.clear();
         }
-        selection
+        lines.sort_by(|a, b| a.0.as_str().cmp(b.0.as_str()));
+        for field in lines.chunk_by(|a, b| a.0 == b.0) {
+            let (name, first) = field[0];
+            let is_caseless = name == ACCEPT_LANGUAGE || name == ACCEPT_ENCODING || name == ACCEPT_CHARSET;
+            let is_list = is_caseless || name == ACCEPT;
+            let has_space = || first.as_bytes().iter().fold(false, |found, byte| found | (*byte <= b' '));
+            let mut add = |value: &[u8]| {
+                selection.push(name.as_str().as_bytes());
+                if is_caseless { selection.push_folded(value) } else { selection.push(value) }
+            };
+            let values = field.iter().map(|(_, value)| *value);
+            if name == COOKIE {
+                join(values.flat_map(|line| policy.cookies(line)), b";", add);
+            } else if field.len() == 1 && !(is_list && has_space()) {
+                add(first.as_bytes().trim_ascii());
+            } else if is_list {
+                join(values.flat_map(|line| line.as_bytes().split(|byte| *byte == b',')), b",", add);
+            } else {
+                join(values.map(HeaderValue::as_bytes), b", ", add);
+            }
+        }
     }
+}
+
+/// Gives `add` the trimmed pieces as one value, if there are any.
+fn join<'a>(mut pieces: impl Iterator<Item = &'a [u8]>, separator: &[u8], add: impl FnOnce(&[u8])) {
+    let Some(first) = pieces.next() else { return };
+    let mut value = SmallVec::<[u8; 256]>::from_slice(first.trim_ascii());
+    for piece in pieces {
+        value.extend_from_slice(separator);
+        value.extend_from_slice(piece.trim_ascii());
+    }
+    add(&value);
 }
 
 /// A [`Rule`], and what it selected from the request that the response was made for.
@@ -123,7 +121,8 @@ pub(in crate::http) struct Selector {
 
 impl Selector {
     pub(super) fn new(rule: Rule, readers: Credentials, request: &HeaderMap, policy: &Policy) -> Self {
-        let selection = rule.select(request, policy);
+        let mut selection = Key::default();
+        rule.select(request, policy, &mut selection);
         let known = Box::<[u8]>::from(selection.as_bytes());
         Self { rule, readers, len: known.len(), digest: selection.digest(), known: known.into() }
     }
@@ -151,7 +150,8 @@ impl Selector {
     }
 
     fn suits_selection(&self, request: &HeaderMap, policy: &Policy, key: &mut Key) -> bool {
-        let selection = self.rule.select(request, policy);
+        let mut selection = Key::default();
+        self.rule.select(request, policy, &mut selection);
         let bytes = selection.as_bytes();
         let suits = match self.known.get() {
             Some(known) => **known == *bytes,
