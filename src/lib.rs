@@ -1,4 +1,28 @@
-//! Two-tier response caching for Tower and axum.
+//! Two-tier response caching for Tower and axum: an in-process L1 in front of Redis.
+//!
+//! ```
+//! use axum::{Router, routing::get};
+//! use tower_tiered_cache::{Cache, CacheLayer};
+//!
+//! let cache = Cache::builder("shop").build()?; // add `.redis(url)` to share it between nodes
+//! let app: Router = Router::new().route("/products", get(async || "products")).layer(CacheLayer::new(cache));
+//! # Ok::<(), tower_tiered_cache::BuildError>(())
+//! ```
+//!
+//! The cache sees only a request's URL and headers, and a hit skips every layer inside it.
+//! [`CacheLayer`] says what that means for guards and for request extensions.
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Set up a node | [`Cache::builder`], [`CacheBuilder`] |
+//! | Cache responses | [`CacheLayer`]; from a handler, [`CacheTags`], [`CacheFor`] and [`DoNotCache`] |
+//! | Invalidate | [`Cache::invalidate`], [`Purge`] |
+//! | Serve stale entries | [`Stale`] |
+//! | Cache your own values | [`Cache::fetch`], [`Cache::set`], [`Cache::namespace`], [`Cache::records`] |
+//! | Fill the cache before it is read | [`push`] |
+//! | See what it does | [`Cache::stats`], and `Cache::admin_router` with the `axum` feature |
+//!
+//! The manual is in the crate's `docs` folder.
 
 #[cfg(feature = "axum")]
 mod admin;

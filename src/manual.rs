@@ -8,6 +8,7 @@ macro_rules! pages {
 
 pages! {
     push = "docs/push.md",
+    configuration = "docs/configuration.md",
     readme = "README.md",
     guarantees = "docs/guarantees.md",
     invalidation = "docs/invalidation.md",
