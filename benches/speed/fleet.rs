@@ -70,7 +70,7 @@ pub fn run(report: &Report) {
         };
         println!("  {OURS}, 60 s: {}", drive((0..3).map(node).collect(), &database).await);
 
-        for ttl in [60_000, 1000, 100, 20].map(Duration::from_millis) {
+        for ttl in [60_000, 1000, 20, 1].map(Duration::from_millis) {
             let (database, mut nodes) = (Database::new(), Vec::new());
             for _ in 0..3 {
                 let backend = MultiTierBackend::new(thc_memory(), thc_redis(&server.url(), &format!("{ttl:?}")).await);

@@ -98,7 +98,9 @@ impl Load {
 
     #[inline]
     pub async fn send<S: App>(&self, app: &mut S, path: &str) -> Response<S::Body> {
-        let mut request = Request::builder().method(self.method.clone()).uri(path).body(Body::empty()).unwrap();
+        let mut request = Request::new(Body::empty());
+        *request.method_mut() = self.method.clone();
+        *request.uri_mut() = path.parse().unwrap();
         request.headers_mut().extend(self.headers.iter().cloned());
         app.ready().await.unwrap().call(request).await.unwrap()
     }

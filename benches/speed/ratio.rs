@@ -1,4 +1,4 @@
-//! L1's hit ratio beside that of a plain moka cache that holds as many entries.
+//! L1's hit ratio beside that of a plain moka cache of the same size, with entries of the same weights.
 
 use axum::body::Body;
 use tower::Layer;
@@ -21,7 +21,8 @@ pub fn run(report: &Report) {
         let mut load = Load::new(KEYS, &[]);
         load.order = zipf(KEYS, 2 * READS, 7).into();
         let cache = ours().l1_max_bytes(megabytes << 20).build().unwrap();
-        let mut app = CacheLayer::new(cache.clone()).layer(Site::new(100, &[]).floor::<Body>());
+        let site = Site::new(100, &[]);
+        let mut app = CacheLayer::new(cache.clone()).layer(site.floor::<Body>());
         let [warm, done] = [0, READS].map(|first| {
             RUNTIME.block_on(async {
                 for turn in first..first + READS {
@@ -31,7 +32,12 @@ pub fn run(report: &Report) {
             cache.stats().l1
         });
 
-        let moka = moka::sync::Cache::new(done.entries);
+        // moka admits differently when entries differ in weight, so these differ as ours do.
+        let own = |key: usize| (load.paths[key].len() + site.body(&load.paths[key]).len()) as u64;
+        let overhead = done.bytes / done.entries - (0..1000).map(own).sum::<u64>() / 1000;
+        let weights: Vec<_> = (0..KEYS).map(|key| (overhead + own(key)) as u32).collect();
+        let weigher = move |key: &u32, (): &()| weights[*key as usize];
+        let moka = moka::sync::Cache::builder().max_capacity(megabytes << 20).weigher(weigher).build();
         let hit = |key: &&u32| {
             moka.get(*key)
                 .or_else(|| {

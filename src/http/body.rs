@@ -28,7 +28,7 @@ pin_project! {
     where
         B: Body,
     {
-        Whole { bytes: Bytes },
+        Whole { bytes: Option<Bytes> },
         Inner { #[pin] body: B },
         Relayed { pieces: UnboundedReceiver<Piece<B>>, remaining: Option<u64> },
         Rest { body: Pin<Box<B>> },
@@ -49,7 +49,7 @@ pub(super) enum Piece<B: Body> {
 impl<B: Body> ResponseBody<B> {
     #[inline]
     pub(super) fn whole(bytes: Bytes) -> Self {
-        Self { kind: Kind::Whole { bytes } }
+        Self { kind: Kind::Whole { bytes: Some(bytes).filter(|bytes| !bytes.is_empty()) } }
     }
 
     pub(super) fn inner(body: B) -> Self {
@@ -79,7 +79,7 @@ impl<B: Body> Body for ResponseBody<B> {
         loop {
             let next = match kind.as_mut().project() {
                 KindProjection::Whole { bytes } => {
-                    return Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes)))));
+                    return Poll::Ready(bytes.take().map(|bytes| Ok(Frame::data(bytes))));
                 }
                 KindProjection::Inner { body } => return poll_bytes(body, cx),
                 KindProjection::Rest { body } => return poll_bytes(body.as_mut(), cx),
@@ -90,7 +90,7 @@ impl<B: Body> Body for ResponseBody<B> {
                         return Poll::Ready(Some(frame));
                     }
                     Some(Piece::Rest(body)) => Kind::Rest { body },
-                    Some(Piece::End) => Kind::Whole { bytes: Bytes::new() },
+                    Some(Piece::End) => Kind::Whole { bytes: None },
                     Some(Piece::Panic(panic)) => std::panic::resume_unwind(panic),
                     // The runtime is shutting down. Ending here would pass a part off as the whole.
                     None => return Poll::Pending,
@@ -103,7 +103,7 @@ impl<B: Body> Body for ResponseBody<B> {
     #[inline]
     fn is_end_stream(&self) -> bool {
         match &self.kind {
-            Kind::Whole { bytes } => bytes.is_empty(),
+            Kind::Whole { bytes } => bytes.is_none(),
             Kind::Inner { body } => body.is_end_stream(),
             Kind::Rest { body } => body.is_end_stream(),
             Kind::Relayed { .. } => false,
@@ -113,7 +113,7 @@ impl<B: Body> Body for ResponseBody<B> {
     #[inline]
     fn size_hint(&self) -> SizeHint {
         match &self.kind {
-            Kind::Whole { bytes } => SizeHint::with_exact(bytes.len() as u64),
+            Kind::Whole { bytes } => SizeHint::with_exact(bytes.as_ref().map_or(0, Bytes::len) as u64),
             Kind::Inner { body } => body.size_hint(),
             Kind::Rest { body } => body.size_hint(),
             Kind::Relayed { remaining, .. } => remaining.map(SizeHint::with_exact).unwrap_or_default(),
@@ -123,8 +123,9 @@ impl<B: Body> Body for ResponseBody<B> {
 
 /// An empty body. Middleware that makes responses of its own, such as CORS and timeouts, needs one.
 impl<B: Body> Default for ResponseBody<B> {
+    #[inline]
     fn default() -> Self {
-        Self::whole(Bytes::new())
+        Self { kind: Kind::Whole { bytes: None } }
     }
 }
 

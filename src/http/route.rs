@@ -224,11 +224,11 @@ impl<B: Body> Routed<B> {
         let (head, facts) = (&self.head, self.facts);
         // HTTP/2 can send a body without announcing it.
         let has_body = || {
-            facts.has(Role::BodyFraming)
-                || self.body.size_hint().lower() > 0
-                || (head.version >= Version::HTTP_2
-                    && !self.body.is_end_stream()
-                    && self.body.size_hint().upper() != Some(0))
+            let may_have = || {
+                let size = self.body.size_hint();
+                size.lower() > 0 || (head.version >= Version::HTTP_2 && size.upper() != Some(0))
+            };
+            facts.has(Role::BodyFraming) || (!self.body.is_end_stream() && may_have())
         };
         let reason = if !self.is_read() {
             Reason::Method

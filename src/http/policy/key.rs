@@ -29,13 +29,21 @@ pub(in crate::http) fn site(key: &mut Key, uri: &Uri, headers: &HeaderMap, facts
     // HTTP/1.1 carries no scheme.
     key.push_folded(uri.scheme_str().filter(|scheme| *scheme != "http").unwrap_or_default().as_bytes());
     // A handler may read the authority or any `Host` line, so each different one counts.
-    let authority = uri.authority().map(|authority| authority.as_str().as_bytes());
-    let mut hosts =
-        facts.has(Role::Host).then(|| headers.get_all(HOST).iter()).into_iter().flatten().map(|line| line.as_bytes());
-    let first = authority.or_else(|| hosts.next()).unwrap_or_default();
-    key.push_folded(first);
-    for other in hosts.filter(|host| !host.eq_ignore_ascii_case(first)) {
-        labelled(key, b"host", other);
+    let mut first = uri.authority().map(|authority| authority.as_str().as_bytes());
+    if let Some(authority) = first {
+        key.push_folded(authority);
+    }
+    if facts.has(Role::Host) {
+        for host in headers.get_all(HOST).iter().map(|line| line.as_bytes()) {
+            match first {
+                None => key.push_folded(first.insert(host)),
+                Some(first) if !host.eq_ignore_ascii_case(first) => labelled(key, b"host", host),
+                Some(_) => {}
+            }
+        }
+    }
+    if first.is_none() {
+        key.push(&[]);
     }
     if facts.has(Role::Forwarded) {
         forwarded(key, headers);
