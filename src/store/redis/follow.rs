@@ -48,8 +48,11 @@ impl Redis {
 
     async fn follow_with_others(&self, write: Write) -> Result<Edited, StoreError> {
         let batches = &self.batches.waiting[usize::from(write.1.value.is_some())];
-        let outcome = batches.join(write, |writes| self.follow_all(writes, Some(&self.log[0]))).await;
-        outcome.unwrap_or_else(|| Err(wire::unexpected()))
+        let sender = || {
+            let redis = self.clone();
+            async move |writes| redis.follow_all(writes, Some(&redis.log[0])).await
+        };
+        batches.join(write, sender).await
     }
 
     async fn follow_all(&self, writes: Vec<Write>, marks: Option<&Bytes>) -> Result<Vec<Edited>, StoreError> {

@@ -6,38 +6,44 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use super::wire;
 use crate::store::StoreError;
 
 /// `None` once it has been sent.
 type Batch<T, R> = Mutex<Option<Vec<(T, oneshot::Sender<Result<R, StoreError>>)>>>;
 
 pub(super) struct Gather<T, R> {
-    /// Its first caller owns it, so it goes when that caller does.
+    /// The task that is to send it owns it.
     open: Mutex<Weak<Batch<T, R>>>,
     most: usize,
 }
 
-impl<T, R> Gather<T, R> {
+impl<T: Send + 'static, R: Send + 'static> Gather<T, R> {
     pub(super) fn new(most: usize) -> Self {
         Self { open: Mutex::default(), most }
     }
 
-    /// Adds `item` to a batch, which its first caller sends once the other ready tasks have run.
-    /// `None` if that caller is dropped, before or after sending.
-    pub(super) async fn join<F>(&self, item: T, send: impl FnOnce(Vec<T>) -> F) -> Option<Result<R, StoreError>>
+    /// Adds `item` to a batch, which goes once the other ready tasks have run. It goes on a task of
+    /// its own, so that no caller depends on another being polled. `sender` is called only for a new
+    /// batch, and gives what sends it.
+    pub(super) async fn join<S, F>(&self, item: T, sender: impl FnOnce() -> S) -> Result<R, StoreError>
     where
-        F: Future<Output = Result<Vec<R>, StoreError>>,
+        S: FnOnce(Vec<T>) -> F + Send + 'static,
+        F: Future<Output = Result<Vec<R>, StoreError>> + Send,
     {
-        let (sender, reply) = oneshot::channel();
-        if let Some(batch) = self.add(item, sender) {
-            tokio::task::yield_now().await;
-            let (items, senders): (Vec<_>, Vec<_>) = batch.lock().take()?.into_iter().unzip();
-            match Box::pin(send(items)).await {
-                Ok(replies) => senders.into_iter().zip(replies).for_each(|(to, reply)| _ = to.send(Ok(reply))),
-                Err(error) => senders.into_iter().for_each(|to| _ = to.send(Err(error.clone()))),
-            }
+        let (to, reply) = oneshot::channel();
+        if let Some(batch) = self.add(item, to) {
+            let send = sender();
+            tokio::spawn(async move {
+                tokio::task::yield_now().await;
+                let (items, callers): (Vec<_>, Vec<_>) = batch.lock().take().into_iter().flatten().unzip();
+                match send(items).await {
+                    Ok(replies) => callers.into_iter().zip(replies).for_each(|(to, reply)| _ = to.send(Ok(reply))),
+                    Err(error) => callers.into_iter().for_each(|to| _ = to.send(Err(error.clone()))),
+                }
+            });
         }
-        reply.await.ok()
+        reply.await.unwrap_or_else(|_| Err(wire::unexpected()))
     }
 
     /// Returns the batch if it is a new one.
@@ -63,16 +69,15 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn batches_are_bounded_and_a_dropped_sender_strands_nobody() {
+    async fn batches_are_bounded_and_a_caller_that_is_not_polled_holds_up_nobody() {
         let gather = Gather::new(3);
-        let send = async |items: Vec<usize>| Ok(items.iter().map(|item| (*item, items.len())).collect());
-        let replies = join_all((0..5).map(|item| gather.join(item, send))).await;
-        let replies: Vec<_> = replies.into_iter().map(|reply| reply.unwrap().unwrap()).collect();
+        let sender = || async |items: Vec<usize>| Ok(items.iter().map(|item| (*item, items.len())).collect());
+        let replies = join_all((0..5).map(|item| gather.join(item, sender))).await;
+        let replies: Vec<_> = replies.into_iter().map(Result::unwrap).collect();
         assert_eq!(replies, [(0, 3), (1, 3), (2, 3), (3, 2), (4, 2)]);
 
-        let [mut first, mut second] = [0, 1].map(|item| Box::pin(gather.join(item, send)));
-        assert!((&mut first).now_or_never().is_none() && (&mut second).now_or_never().is_none());
-        drop(first);
-        assert!(second.await.is_none());
+        let mut parked = Box::pin(gather.join(0, sender));
+        assert!((&mut parked).now_or_never().is_none());
+        assert_eq!(gather.join(1, sender).await.unwrap(), (1, 2));
     }
 }

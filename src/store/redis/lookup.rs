@@ -40,10 +40,14 @@ impl Redis {
         let is_crowded = self.lookups.under_way.fetch_add(1, Relaxed) >= CROWD;
         let _under_way = UnderWay(&self.lookups.under_way);
         if is_crowded && !self.client.is_sharded() {
-            match self.lookups.batches.join(key.clone(), |keys| self.look_up_all(keys)).await {
-                // A read is safe to repeat.
-                None | Some(Err(StoreError::Refused(_))) => {}
-                Some(reply) => return reply,
+            let sender = || {
+                let redis = self.clone();
+                async move |keys| redis.look_up_all(keys).await
+            };
+            match self.lookups.batches.join(key.clone(), sender).await {
+                // By a server that turns out to be part of a cluster, for one.
+                Err(StoreError::Refused(_)) => {}
+                reply => return reply,
             }
         }
         Box::pin(self.call("GET", &key, Request::new("GET", [Value::Bytes(key.clone())]))).await

@@ -19,6 +19,7 @@ mod shards;
 mod tls;
 mod wire;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -37,29 +38,31 @@ use crate::key::{Address, Digest};
 use crate::stamp::Epoch;
 use crate::tag::Tag;
 
+/// Clones share everything. A batch of calls takes one to its own task.
+#[derive(Clone)]
 pub(crate) struct Redis {
-    client: Client,
-    lookups: lookup::Lookups,
-    name: String,
+    client: Arc<Client>,
+    lookups: Arc<lookup::Lookups>,
+    name: Arc<str>,
     /// The marks, the stream and the members, in one hash slot.
     log: [Bytes; 3],
-    batches: follow::Batches,
+    batches: Arc<follow::Batches>,
 }
 
 impl Redis {
     /// Checks the URL and does not connect.
     pub(crate) fn new(url: &str, name: &str, timeout: Duration) -> Result<Self, BuildError> {
         Ok(Self {
-            client: Client::new(address::parse(url)?, timeout),
-            lookups: lookup::Lookups::default(),
-            name: name.to_owned(),
+            client: Client::new(address::parse(url)?, timeout).into(),
+            lookups: Arc::default(),
+            name: name.into(),
             log: ["marks", "log", "members"].map(|part| format!("ttc:{name}:{{{name}}}:{part}").into()),
-            batches: follow::Batches::default(),
+            batches: Arc::default(),
         })
     }
 
     fn span(&self, operation: &str) -> Span {
-        tracing::debug_span!("cache.redis", cache = self.name, operation)
+        tracing::debug_span!("cache.redis", cache = &*self.name, operation)
     }
 
     /// Sends a request to the shard of `key`.
