@@ -1,8 +1,8 @@
 //! Times this crate beside its peers and the floors, in interleaved rounds.
 //!
-//! `cargo bench` runs every group. `cargo bench -- hits l2` runs some, and
-//! `cargo bench -- hits/Zipf` only the cases whose title has that text. For profiling,
-//! `hits/Zipf/tiered` narrows the contenders in the same way.
+//! `cargo bench` runs the group `hits`, which needs no server, and `benches/run` runs them all.
+//! Arguments choose: `hits l2` are groups, `hits/Zipf` the cases whose title has that text, and
+//! `hits/Zipf/tiered` narrows the contenders in the same way, for profiling.
 
 mod breadth;
 mod contenders;
@@ -44,7 +44,12 @@ fn main() {
         return wire::serve(kind, port.parse().unwrap());
     }
     let all = GROUPS.map(|(name, _)| name.to_owned());
-    for choice in if args.is_empty() { &all[..] } else { &args } {
+    let choices = match &args[..] {
+        [] => &all[..1],
+        [only] if only == "all" => &all,
+        chosen => chosen,
+    };
+    for choice in choices {
         let (name, filter) = choice.split_once('/').unwrap_or((choice, ""));
         let (_, run) =
             GROUPS.iter().find(|(group, _)| *group == name).unwrap_or_else(|| panic!("the groups are {all:?}"));
