@@ -15,9 +15,10 @@ pub(super) fn advice(reason: Reason) -> [&'static str; 2] {
             "The request has `If-Match` or `If-Unmodified-Since`, which only the handler can judge.",
             "Have clients send `If-None-Match` on reads.",
         ],
-        Reason::Client => {
-            ["The client's `Cache-Control` ruled the cache out.", "Remove `honor_client_cache_control` from the layer."]
-        }
+        Reason::Client => [
+            "The request's `Cache-Control` or `Connection` ruled the cache out.",
+            "For the first, remove `honor_client_cache_control` from the layer.",
+        ],
         Reason::Control => [
             "A control header was malformed or lacked the token.",
             "The 400 or 403 names the cause. The builder's `token` sets the token.",
@@ -32,12 +33,13 @@ pub(super) fn advice(reason: Reason) -> [&'static str; 2] {
         Reason::Head => ["A HEAD found no entry.", "None is needed: the first GET makes one."],
         Reason::Credentials => [
             "The request has a cookie, `Authorization` or a key, or the response hands one out.",
-            "If all users get the same, send `Cache-Control: public`. Otherwise use `partition`, or \
-             `ignore_cookies` for cookies that do not matter.",
+            "If all users get the same, send `Cache-Control: public, max-age=60`. Otherwise use `partition`, \
+             or `ignore_cookies` for cookies that do not matter.",
         ],
-        Reason::Status => {
-            ["The status is not a cacheable one.", "Give the response a `max-age`, or list the status in `statuses`."]
-        }
+        Reason::Status => [
+            "The status is not a cacheable one.",
+            "Errors and refusals should pass. For a redirect, send a `max-age`, or list its status in `statuses`.",
+        ],
         Reason::SetCookie => [
             "The response sets a cookie.",
             "Put the layer that sets it outside `CacheLayer`, or set it on other routes only.",

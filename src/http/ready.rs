@@ -64,6 +64,7 @@ impl Ready {
     /// What one costs for each header line, besides the line's bytes.
     pub(super) const LINE_WEIGHT: usize = size_of::<HeaderValue>() + 32;
 
+    /// `headers` must have no `Age` or `Cache-Status`, which stored ones never do.
     pub(super) fn new(headers: &HeaderMap) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (shared, own): (Vec<_>, Vec<_>) =

@@ -22,7 +22,7 @@ function causes(route) {
   const splits = byCount(route.splits);
   if (splits.length) {
     const names = splits.slice(0, 5).flatMap(([name, times], index) => [index ? ", " : "", el("code", name), ` (${count(times)})`]);
-    const remedy = "If the response does not depend on one, add it to `harmless_headers`, or take it out of `Vary`.";
+    const remedy = "If the response does not depend on one, add it to `harmless_headers` (a cookie to `ignore_cookies`), or take it out of `Vary`.";
     const tone = hitsOf(route) < route.misses ? ".warn" : "";
     found.push(cause(tone, "split", sum(Object.values(route.splits)), ["One URL has several entries, by ", ...names, "."], remedy));
   } else if (route.misses >= 20 && hitsOf(route) < route.misses / 4) {
