@@ -42,6 +42,7 @@ mod facade;
 mod figures;
 mod gzip;
 mod http;
+mod json;
 mod key;
 mod kv;
 mod life;

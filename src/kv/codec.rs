@@ -66,7 +66,7 @@ pub struct Json;
 
 impl Codec for Json {
     fn encode<T: Serialize + ?Sized>(&self, value: &T) -> Result<Vec<u8>, CodecError> {
-        Ok(serde_json::to_vec(value)?)
+        Ok(crate::json::to_vec(value)?)
     }
 
     fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, CodecError> {

@@ -60,7 +60,7 @@ impl<F, C: Codec> Memoized<F, C> {
 
     fn name<K: Serialize + ?Sized>(&self, argument: &K) -> Name {
         // Sorted, so that equal maps make one key.
-        let json = serde_json::to_value(argument).map(|mut json| {
+        let json = crate::json::check_key(argument).and_then(|()| serde_json::to_value(argument)).map(|mut json| {
             json.sort_all_objects();
             format!("{}({json})", self.name)
         });

@@ -4,6 +4,7 @@ mod common;
 mod counters;
 mod examples;
 mod fetch;
+mod floats;
 mod local;
 mod namespaces;
 mod outage;
