@@ -12,46 +12,83 @@ use crate::clock::Moment;
 use crate::key::Key;
 use crate::store::lease::Audience;
 
-const CELLS: usize = 16_384;
+const BUCKETS: usize = 4096;
+/// With one cell to a bucket, two of a hundred busy keys would often displace each other for ever.
+const WAYS: usize = 8;
 /// A note lasts for the rest of the period in which it is made, and the next.
 const PERIOD: Duration = Duration::from_secs(5);
 
 /// A fixed table in which a new note may displace an old one. Losing one only costs time.
 pub(crate) struct Notes {
-    cells: Box<[AtomicU64]>,
+    buckets: Box<[[AtomicU64; WAYS]]>,
     hasher: RandomState,
+}
+
+/// The high 32 bits of a key's hash, then the period in which it was noted. Zero is no note.
+#[derive(Clone, Copy)]
+struct Note(u64);
+
+impl Note {
+    /// Whether `cell` is about the same key, from this period or the one before.
+    #[inline]
+    fn follows(self, cell: &AtomicU64) -> bool {
+        self.0.wrapping_sub(cell.load(Relaxed)) <= 1
+    }
 }
 
 impl Notes {
     pub(super) fn new() -> Self {
-        Self { cells: (0..CELLS).map(|_| AtomicU64::new(0)).collect(), hasher: RandomState::default() }
+        Self { buckets: (0..BUCKETS).map(|_| Default::default()).collect(), hasher: RandomState::default() }
     }
 
-    /// The cell of a key, and what it holds if the key was noted in the current period.
+    /// The bucket of a key, and the note that would be made of it now.
     #[inline]
-    fn locate(&self, key: &Key, audience: Audience, now: Moment) -> (&AtomicU64, u64) {
+    fn locate(&self, key: &Key, audience: Audience, now: Moment) -> (&[AtomicU64; WAYS], Note) {
         let hash = self.hasher.hash_one((key.as_bytes(), audience));
-        let period = now.0.unsigned_abs() / PERIOD.as_micros() as u64;
-        (&self.cells[hash as usize % CELLS], hash.wrapping_add(period))
+        let period = 2 + now.0.unsigned_abs() / PERIOD.as_micros() as u64;
+        (&self.buckets[hash as usize % BUCKETS], Note(hash >> 32 << 32 | u64::from(period as u32)))
     }
 
     #[inline]
     pub(crate) fn has(&self, key: &Key, audience: Audience, now: Moment) -> bool {
-        let (cell, current) = self.locate(key, audience, now);
-        current.wrapping_sub(cell.load(Relaxed)) <= 1
+        let (bucket, note) = self.locate(key, audience, now);
+        bucket.iter().any(|cell| note.follows(cell))
     }
 
     #[inline]
     pub(crate) fn add(&self, key: &Key, audience: Audience, now: Moment) {
-        let (cell, current) = self.locate(key, audience, now);
-        if cell.load(Relaxed) != current {
-            cell.store(current, Relaxed);
+        let (bucket, note) = self.locate(key, audience, now);
+        let oldest = || bucket.iter().min_by_key(|cell| cell.load(Relaxed) as u32);
+        if let Some(cell) = bucket.iter().find(|cell| note.follows(cell)).or_else(oldest)
+            && cell.load(Relaxed) != note.0
+        {
+            cell.store(note.0, Relaxed);
         }
     }
 
     pub(super) fn remove(&self, key: &Key, audience: Audience, now: Moment) {
-        if self.has(key, audience, now) {
-            self.locate(key, audience, now).0.store(0, Relaxed);
-        }
+        let (bucket, note) = self.locate(key, audience, now);
+        bucket.iter().filter(|cell| note.follows(cell)).for_each(|cell| cell.store(0, Relaxed));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn five_hundred_keys_keep_their_notes_until_they_lapse_or_are_removed() {
+        let key = |number: u32| {
+            let mut key = Key::default();
+            key.push(&number.to_le_bytes());
+            key
+        };
+        let (notes, start) = (Notes::new(), Moment(0));
+        let noted = |audience, now| (0..500).filter(|number| notes.has(&key(*number), audience, now)).count();
+        (0..500).for_each(|number| notes.add(&key(number), Audience::Anonymous, start));
+        assert_eq!((noted(Audience::Anonymous, start + PERIOD), noted(Audience::Credentialed, start)), (500, 0));
+        assert_eq!(noted(Audience::Anonymous, start + PERIOD * 2), 0);
+        notes.remove(&key(7), Audience::Anonymous, start);
+        assert_eq!(noted(Audience::Anonymous, start), 499);
     }
 }
