@@ -23,10 +23,14 @@ use super::session::Session;
 use crate::store::StoreError;
 
 /// The most calls in flight. fred's own bound wedges the client when it overflows.
-const MAX_CALLS: usize = 16_384;
+pub(super) const MAX_CALLS: usize = 16_384;
 /// How many of a cluster's servers are tried at once, so that a silent one delays nothing.
 const SEEDS_AT_ONCE: usize = 3;
 const MAX_REDIRECTS: usize = 3;
+
+pub(super) fn too_many_calls() -> StoreError {
+    StoreError::Refused("too many calls to Redis at once".into())
+}
 
 pub(super) struct Client {
     dialer: Arc<Dialer>,
@@ -74,8 +78,7 @@ impl Client {
         &self,
         call: impl AsyncFnOnce(&Session) -> Result<Value, StoreError>,
     ) -> Result<Value, StoreError> {
-        let _permit =
-            self.calls.try_acquire().map_err(|_| StoreError::Refused("too many calls to Redis at once".into()))?;
+        let _permit = self.calls.try_acquire().map_err(|_| too_many_calls())?;
         call(&*self.session()?).await
     }
 

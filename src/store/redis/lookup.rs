@@ -7,6 +7,7 @@ use bytes::Bytes;
 use fred::types::Value;
 
 use super::Redis;
+use super::client::{MAX_CALLS, too_many_calls};
 use super::gather::Gather;
 use super::request::Request;
 use crate::store::StoreError;
@@ -37,9 +38,13 @@ impl Drop for UnderWay<'_> {
 
 impl Redis {
     pub(super) async fn look_up(&self, key: Bytes) -> Result<Value, StoreError> {
-        let is_crowded = self.lookups.under_way.fetch_add(1, Relaxed) >= CROWD;
+        let others = self.lookups.under_way.fetch_add(1, Relaxed);
         let _under_way = UnderWay(&self.lookups.under_way);
-        if is_crowded && !self.client.is_sharded() {
+        // The client counts a whole batch as one call.
+        if others >= MAX_CALLS {
+            return Err(too_many_calls());
+        }
+        if others >= CROWD && !self.client.is_sharded() {
             let sender = || {
                 let redis = self.clone();
                 async move |keys| redis.look_up_all(keys).await
