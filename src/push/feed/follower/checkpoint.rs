@@ -17,7 +17,7 @@ const LIFETIME: Duration = Duration::from_secs(7 * 86_400);
 pub(super) struct Checkpoint(BTreeMap<i64, (i64, i64)>);
 
 fn key(feed: &str) -> String {
-    Digest::of(feed.as_bytes()).to_string()
+    String::from_utf8_lossy(&Digest::of(feed.as_bytes()).text()).into_owned()
 }
 
 impl Checkpoint {
